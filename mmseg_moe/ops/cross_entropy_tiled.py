@@ -1,0 +1,60 @@
+"""The plain-torch back end: a band of output rows at a time, on any device."""
+
+import torch
+from torch import Tensor
+
+from .geometry import Axis
+
+# A CPU band should stay in cache; a GPU band should outweigh its kernel launches.
+BAND_ELEMENTS = {"cpu": 2**20}
+ACCELERATOR_BAND_ELEMENTS = 2**25
+
+
+def evaluate(
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    rows: Axis,
+    columns: Axis,
+    need_grad: bool,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    batch, height, width = target.shape
+    device, classes = logits.device, logits.shape[3]
+    top, bottom, down = (torch.from_numpy(part).to(device) for part in rows[:3])
+    left, right, across = (torch.from_numpy(part).to(device) for part in columns[:3])
+    down = down[:, None, None]
+    # With the width innermost, the steps below vectorise however few the classes are.
+    source = logits.permute(0, 1, 3, 2)
+    grad = logits.new_zeros(source.shape) if need_grad else None
+    losses = logits.new_empty(target.shape)
+    correct = torch.zeros((), dtype=torch.int64, device=device)
+
+    budget = BAND_ELEMENTS.get(device.type, ACCELERATOR_BAND_ELEMENTS)
+    band_height = max(1, budget // (width * classes))
+    for image in range(batch):
+        for start in range(0, height, band_height):
+            band = slice(start, start + band_height)
+            first, last = int(rows.low[start]), int(rows.high[band][-1])
+            upper, lower = top[band] - first, bottom[band] - first
+            narrow = source[image, first : last + 1]
+            wide = narrow.index_select(2, left).lerp_(narrow.index_select(2, right), across)
+            scores = wide.index_select(0, upper).lerp_(wide.index_select(0, lower), down[band])
+
+            labels = target[image, band].long()
+            labelled, index = labels >= 0, labels.clamp(min=0)[:, None]
+            correct += (scores.max(1).indices == labels).sum()
+            log_probability = scores.log_softmax(1)
+            losses[image, band] = torch.where(labelled, -log_probability.gather(1, index)[:, 0], 0)
+            if grad is None:
+                continue
+
+            share = labelled.to(logits.dtype)
+            if weight is not None:
+                share = torch.where(labelled, weight[image, band], 0)
+            share = share[:, None]
+            scores_grad = log_probability.exp_().mul_(share).scatter_add_(1, index, -share)
+            wide.zero_().index_add_(0, lower, scores_grad * down[band])
+            wide.index_add_(0, upper, scores_grad.mul_(1 - down[band]))
+            grad[image, first : last + 1].index_add_(2, right, wide * across)
+            grad[image, first : last + 1].index_add_(2, left, wide.mul_(1 - across))
+    return losses, correct, None if grad is None else grad.permute(0, 1, 3, 2)

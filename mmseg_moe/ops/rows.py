@@ -1,0 +1,130 @@
+"""Logits that are worked out a band of rows at a time, and so never exist at full size."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .geometry import bilinear_axis
+
+BAND_ELEMENTS = 2**22
+
+
+class Rows(NamedTuple):
+    """A height×width×classes map. ``read(start, stop)`` gives those rows of it."""
+
+    height: int
+    width: int
+    classes: int
+    read: Callable[[int, int], Tensor]
+
+
+def stored(logits: Tensor) -> Rows:
+    """Wrap a K×h×w tensor."""
+    table = logits.permute(1, 2, 0).float().contiguous()
+    height, width, classes = table.shape
+    return Rows(height, width, classes, lambda start, stop: table[start:stop])
+
+
+def resized(source: Rows, size: Sequence[int], align_corners: bool) -> Rows:
+    height, width = size
+    if (height, width) == source[:2]:
+        return source
+    axis = bilinear_axis(source.height, height, align_corners)
+
+    def read(start: int, stop: int) -> Tensor:
+        first = int(axis.low[start])
+        band = source.read(first, int(axis.high[stop - 1]) + 1).permute(2, 0, 1)[None]
+        wide = F.interpolate(
+            band, (band.shape[2], width), mode="bilinear", align_corners=align_corners
+        )[0].permute(1, 2, 0)
+        low, high, fraction = (torch.from_numpy(a[start:stop]).to(wide.device) for a in axis[:3])
+        upper, lower = wide.index_select(0, low - first), wide.index_select(0, high - first)
+        return upper.lerp_(lower, fraction[:, None, None])
+
+    return Rows(height, width, source.classes, read)
+
+
+def cropped(source: Rows, left: int, right: int, top: int, bottom: int) -> Rows:
+    def read(start: int, stop: int) -> Tensor:
+        return source.read(start + top, stop + top)[:, left : source.width - right]
+
+    return Rows(source.height - top - bottom, source.width - left - right, source.classes, read)
+
+
+def flipped(source: Rows, direction: str) -> Rows:
+    if direction not in ("horizontal", "vertical"):
+        raise ValueError(f"Cannot undo a {direction!r} flip")
+
+    def read(start: int, stop: int) -> Tensor:
+        if direction == "horizontal":
+            return source.read(start, stop).flip(1)
+        return source.read(source.height - stop, source.height - start).flip(0)
+
+    return source._replace(read=read)
+
+
+def _window_starts(size: int, crop: int, stride: int) -> list[int]:
+    if stride > crop and size > crop:
+        raise ValueError(f"A stride of {stride} leaves gaps between windows of {crop}")
+    return [*range(0, size - crop, stride), max(size - crop, 0)]
+
+
+def windowed(
+    run_window: Callable[[slice, slice], Rows],
+    shape: tuple[int, int, int],
+    crop_size: Sequence[int],
+    stride: Sequence[int],
+) -> Rows:
+    """The mean of sliding windows. Each is run when first needed, and dropped once passed."""
+    height, width, classes = shape
+    tops = _window_starts(height, crop_size[0], stride[0])
+    columns = [slice(x, x + crop_size[1]) for x in _window_starts(width, crop_size[1], stride[1])]
+    live: dict[int, list[Rows]] = {}
+
+    def read(start: int, stop: int) -> Tensor:
+        needed = [top for top in tops if top < stop and top + crop_size[0] > start]
+        for top in set(live).difference(needed):
+            del live[top]
+        total = count = None
+        for top in needed:
+            if top not in live:
+                live[top] = [run_window(slice(top, top + crop_size[0]), span) for span in columns]
+            first, last = max(start, top), min(stop, top + crop_size[0])
+            for span, window in zip(columns, live[top], strict=True):
+                band = window.read(first - top, last - top)
+                if total is None or count is None:
+                    total = band.new_zeros(stop - start, width, classes)
+                    count = band.new_zeros(stop - start, width, 1)
+                total[first - start : last - start, span] += band
+                count[first - start : last - start, span] += 1
+        assert total is not None and count is not None
+        return total.div_(count)
+
+    return Rows(height, width, classes, read)
+
+
+def labels(views: Sequence[Rows], threshold: float | None = None) -> Tensor:
+    """The H×W labels of one map, or of the mean probabilities of several.
+
+    With a single channel, the label is whether its sigmoid passes ``threshold``.
+    """
+    height, width, classes, _ = views[0]
+    step = max(1, BAND_ELEMENTS // (width * classes))
+    result = None
+    for start in range(0, height, step):
+        bands = (view.read(start, min(start + step, height)) for view in views)
+        if classes == 1:
+            assert threshold is not None
+            chosen = sum(band[..., 0].sigmoid() for band in bands) / len(views) > threshold
+        else:
+            scores = next(bands) if len(views) == 1 else sum(band.softmax(2) for band in bands)
+            chosen = torch.as_tensor(scores).max(2).indices
+        chosen = torch.as_tensor(chosen)
+        if result is None:
+            result = chosen.new_empty((height, width), dtype=torch.int64)
+        result[start : start + step] = chosen
+    assert result is not None
+    return result
