@@ -1,0 +1,71 @@
+"""The experts of MoE-SPNet (§4.1). Each returns its features 𝔽ᵢ and its prediction Fᵢ."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+# (in_channels, out_channels, kernel_size, dilation) -> a block that keeps the map's size
+BlockFactory = Callable[[int, int, int, int], nn.Module]
+
+
+def plain_block(in_channels: int, out_channels: int, kernel_size: int, dilation: int) -> nn.Module:
+    padding = dilation * (kernel_size // 2)
+    conv = nn.Conv2d(in_channels, out_channels, kernel_size, padding=padding, dilation=dilation)
+    return nn.Sequential(OrderedDict(conv=conv, activate=nn.ReLU(inplace=True)))
+
+
+def score_layer(in_channels: int, classes: int, std: float = 0.01) -> nn.Conv2d:
+    layer = nn.Conv2d(in_channels, classes, 1)
+    nn.init.normal_(layer.weight, std=std)
+    nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+    return layer
+
+
+class DilatedExpert(nn.Module):
+    """A dilated 3×3 convolution and two 1×1 convolutions, named as in DeepLab."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        channels: int,
+        classes: int,
+        *,
+        dilation: int,
+        dropout: float = 0.0,
+        block: BlockFactory = plain_block,
+    ) -> None:
+        super().__init__()
+        self.fc6 = block(in_channels, channels, 3, dilation)
+        self.fc7 = block(channels, channels, 1, 1)
+        self.dropout = nn.Dropout(dropout)
+        self.score = score_layer(channels, classes)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.fc7(self.dropout(self.fc6(x)))
+        return features, self.score(self.dropout(features))
+
+
+class ImageExpert(nn.Module):
+    """Beyond the paper: an expert that sees each position and the mean of the whole image."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        channels: int,
+        classes: int,
+        *,
+        dropout: float = 0.0,
+        block: BlockFactory = plain_block,
+    ) -> None:
+        super().__init__()
+        self.local = block(in_channels, channels, 1, 1)
+        # Not normalised: a batch of one pooled vector has no statistics.
+        self.scene = nn.Conv2d(in_channels, channels, 1)
+        self.fc7 = block(channels, channels, 1, 1)
+        self.dropout = nn.Dropout(dropout)
+        self.score = score_layer(channels, classes)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.fc7(self.local(x) + self.scene(x.mean((2, 3), keepdim=True)))
+        return features, self.score(self.dropout(features))

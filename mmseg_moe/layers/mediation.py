@@ -1,0 +1,69 @@
+"""The mediation rule of Mediated Experts (§3.2 and §3.3), for images and pixels alike.
+
+Shapes: M samples, N experts, K classes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MEDIATOR_WEIGHT = 0.6
+
+
+class Verdict(NamedTuple):
+    """``alive`` and ``expert_weights`` are M×N, and ``mediator_weight`` is M. Weights sum to 1."""
+
+    alive: Tensor
+    expert_weights: Tensor
+    mediator_weight: Tensor
+
+
+def surviving_experts(scores: Tensor, threshold: float) -> Tensor:
+    """Eq. 1: stop an expert that trails the best by ``threshold`` or more, but never the best."""
+    if not threshold >= 0:
+        raise ValueError(f"threshold must be 0 or more, got {threshold}")
+    best_score, best = scores.max(1, keepdim=True)
+    is_best = best == torch.arange(scores.shape[1], device=scores.device)
+    return is_best | (best_score - scores < threshold)
+
+
+def judge(scores: Tensor, threshold: float, mediator_weight: float = MEDIATOR_WEIGHT) -> Verdict:
+    """Survivors share by a softmax of their scores; the mediator joins only if several survive."""
+    if not 0 <= mediator_weight <= 1:
+        raise ValueError(f"mediator_weight must be from 0 to 1, got {mediator_weight}")
+    scores = scores.float()
+    alive = surviving_experts(scores, threshold)
+    mediator = mediator_weight * (alive.sum(1) > 1).float()
+    shares = scores.masked_fill(~alive, float("-inf")).softmax(1)
+    return Verdict(alive, shares * (1 - mediator[:, None]), mediator)
+
+
+def mediate(
+    verdict: Verdict,
+    groups: Sequence[Sequence[int]],
+    run_expert: Callable[[int, Tensor], Tensor],
+    run_mediator: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """M×K probabilities. Each network is asked for logits only on the samples that need it."""
+    result = verdict.expert_weights.new_zeros(len(verdict.alive), sum(map(len, groups)))
+    for expert, group in enumerate(groups):
+        samples = verdict.alive[:, expert].nonzero()[:, 0]
+        if len(samples):
+            opinion = run_expert(expert, samples).float().softmax(1)
+            columns = samples.new_tensor(group)
+            result[samples[:, None], columns] = (
+                opinion * verdict.expert_weights[samples, expert, None]
+            )
+    samples = verdict.mediator_weight.nonzero()[:, 0]
+    if len(samples):
+        opinion = run_mediator(samples).float().softmax(1)
+        result = result.index_add(0, samples, opinion * verdict.mediator_weight[samples, None])
+    return result
+
+
+def class_owners(groups: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+    """For each class, its expert and its place among that expert's classes."""
+    places = {c: (i, place) for i, group in enumerate(groups) for place, c in enumerate(group)}
+    return tuple(torch.tensor([places[c] for c in range(len(places))]).T.contiguous())  # type: ignore[return-value]

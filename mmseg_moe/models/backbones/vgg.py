@@ -1,0 +1,82 @@
+from collections.abc import Sequence
+
+from mmengine.model import BaseModule
+from mmseg.registry import MODELS, WEIGHT_INITIALIZERS
+from torch import Tensor, nn
+
+from ...checkpoints import read_checkpoint
+from ...errors import InputError
+
+STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+
+
+@MODELS.register_module()
+class VGG16(BaseModule):
+    """The five stages of VGG16, each read after its pool.
+
+    Args:
+        dilated: DeepLab's form, at stride 8: 3×3 pools, the last two at stride 1, and conv5
+            dilated by 2. Otherwise FCN's form, at stride 32.
+    """
+
+    def __init__(
+        self,
+        *,
+        dilated: bool = False,
+        out_indices: Sequence[int] = (0, 1, 2, 3, 4),
+        init_cfg: dict | list[dict] | None = None,
+    ) -> None:
+        super().__init__(init_cfg)
+        self.out_indices = out_indices
+        # One numbered sequence, because that is how the ImageNet weights are keyed.
+        self.features = nn.Sequential()
+        in_channels = 3
+        for stage, (width, depth) in enumerate(STAGES[: max(out_indices) + 1]):
+            rate = 2 if dilated and stage == 4 else 1
+            for _ in range(depth):
+                conv = nn.Conv2d(in_channels, width, 3, padding=rate, dilation=rate)
+                nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+                self.features.extend([conv, nn.ReLU(inplace=True)])
+                in_channels = width
+            if dilated:
+                self.features.append(nn.MaxPool2d(3, stride=2 if stage < 3 else 1, padding=1))
+            else:
+                self.features.append(nn.MaxPool2d(2, ceil_mode=True))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        pooled = []
+        for layer in self.features:
+            x = layer(x)
+            if isinstance(layer, nn.MaxPool2d):
+                pooled.append(x)
+        return tuple(pooled[index] for index in self.out_indices)
+
+
+@WEIGHT_INITIALIZERS.register_module(name="VGGClassifier")
+class VGGClassifierInit:
+    """A head's ``init_cfg``: ImageNet's fc6 and fc7, evenly subsampled to the head's sizes."""
+
+    def __init__(self, checkpoint: str) -> None:
+        self.checkpoint = checkpoint
+
+    def __call__(self, head: nn.Module) -> None:
+        state = read_checkpoint(self.checkpoint)["state_dict"]
+        sources = {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2"}
+        for name, block in head.named_modules():
+            source = sources.get(name.rpartition(".")[2])
+            if source is None:
+                continue
+            if f"{source}.weight" not in state:
+                raise InputError(f"{self.checkpoint} has no '{source}.weight', as timm's VGG16 has")
+            weight, conv = state[f"{source}.weight"], block.conv
+            filters, inputs, taps, _ = conv.weight.shape
+            filter_step, input_step = len(weight) // filters, weight.shape[1] // inputs
+            tap_step = max(1, (weight.shape[2] - 1) // max(1, taps - 1))
+            if filter_step and input_step:
+                weight = weight[::filter_step, ::input_step, ::tap_step, ::tap_step]
+            if weight.shape != conv.weight.shape or conv.bias is None:
+                raise InputError(
+                    f"VGG16's {source} does not fit {name}. The head needs 512 input channels, "
+                    "a width that divides 4096, and no norm_cfg."
+                )
+            conv.load_state_dict({"weight": weight, "bias": state[f"{source}.bias"][::filter_step]})

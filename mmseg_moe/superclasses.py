@@ -1,0 +1,87 @@
+"""Which expert owns which classes."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .errors import InputError
+from .files import read_text
+
+
+def read_hierarchy(path: str | Path) -> dict[str, list[str]]:
+    """Read ``{"superclass": ["class", ...], ...}``."""
+
+    def without_repeats(pairs: list[tuple]) -> dict:
+        if len(dict(pairs)) < len(pairs):
+            raise InputError(f"{path} names a superclass twice")
+        return dict(pairs)
+
+    try:
+        content = json.loads(read_text(path), object_pairs_hook=without_repeats)
+    except (OSError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"Cannot read the hierarchy file {path}: {error}\n`mmseg-moe superclasses` writes one."
+        ) from error
+    if not isinstance(content, dict) or not all(
+        isinstance(members, list) and all(isinstance(name, str) for name in members)
+        for members in content.values()
+    ):
+        raise InputError(f'{path} should hold {{"superclass": ["class", ...], ...}}')
+    return content
+
+
+def class_groups(superclasses: Mapping[str, Sequence], classes: Sequence) -> list[list[int]]:
+    """The class ids of each superclass, once every class is known to be in just one."""
+    ids = {name: index for index, name in enumerate(classes)}
+    owners: dict[object, str] = {}
+    for superclass, members in superclasses.items():
+        if not members:
+            raise InputError(f"The superclass {superclass!r} is empty")
+        for name in members:
+            if name in owners:
+                raise InputError(f"Class {name!r} is in both {owners[name]!r} and {superclass!r}")
+            if name not in ids:
+                raise InputError(f"The superclass {superclass!r} lists an unknown class, {name!r}")
+            owners[name] = superclass
+    if orphans := [name for name in classes if name not in owners]:
+        raise InputError(f"These classes are in no superclass: {orphans}")
+    return [sorted(ids[name] for name in members) for members in superclasses.values()]
+
+
+def cluster_confusions(confusion: np.ndarray, classes: Sequence[str], count: int) -> dict:
+    """Group the classes that a model mistakes for each other, by spectral clustering (§4.1)."""
+    from sklearn.cluster import SpectralClustering  # slow to import
+
+    if not 2 <= count < len(classes):
+        raise InputError(f"Ask for 2 to {len(classes) - 1} superclasses, not {count}")
+    rates = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)
+    affinity = rates + rates.T + 1e-4  # the constant keeps the graph connected
+    np.fill_diagonal(affinity, 0)
+    labels = SpectralClustering(count, affinity="precomputed", random_state=0).fit_predict(affinity)
+    return {
+        f"cluster{number}": [classes[i] for i in np.flatnonzero(labels == label)]
+        for number, label in enumerate(dict.fromkeys(labels))
+    }
+
+
+def split_by_ancestor(is_a: str | Path, classes: Sequence[str], ancestor: str) -> dict:
+    """Split WordNet ids in two, given ImageNet's file of ``PARENT CHILD`` lines (§4.1)."""
+    children: dict[str, list[str]] = {}
+    for number, line in enumerate(read_text(is_a).splitlines(), 1):
+        if len(words := line.split()) == 2:
+            children.setdefault(words[0], []).append(words[1])
+        elif words:
+            raise InputError(f"{is_a}, line {number}: expected PARENT CHILD")
+    below, pending = set(), [ancestor]
+    while pending:
+        if (node := pending.pop()) not in below:
+            below.add(node)
+            pending += children.get(node, [])
+    groups = {
+        ancestor: [name for name in classes if name in below],
+        "rest": [name for name in classes if name not in below],
+    }
+    class_groups(groups, classes)
+    return groups
