@@ -1,0 +1,77 @@
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmcv.transforms import BaseTransform
+from mmengine.dataset import BaseDataset
+from mmengine.structures import BaseDataElement
+from mmseg.registry import DATASETS, TRANSFORMS
+
+from ..errors import InputError
+from .pairs import image_files
+
+
+def class_names(folder: str | Path) -> list[str]:
+    if not os.path.isdir(folder):
+        raise InputError(
+            f"Not found: {folder}\nThe data root (change it with --data-root) should hold:\n"
+            "  train/CLASS/*.jpg\n  val/CLASS/*.jpg\nSee docs/datasets.md for CIFAR-100 and ImageNet."
+        )
+    entries = (entry for entry in os.scandir(folder) if entry.is_dir())
+    return sorted(entry.name for entry in entries if not entry.name.startswith((".", "__MACOSX")))
+
+
+@DATASETS.register_module()
+class ClassFolderDataset(BaseDataset):
+    """A folder of images for each class.
+
+    Args:
+        split: The folder, below ``data_root``, that holds the class folders.
+        metainfo: Its ``classes`` pick the folders and give their ids. By default all, sorted.
+        holdout: The fraction of each class to keep out, chosen by file name.
+        held_out: Take that fraction instead of the rest.
+    """
+
+    def __init__(
+        self,
+        *,
+        data_root: str,
+        split: str,
+        holdout: float = 0.0,
+        held_out: bool = False,
+        metainfo: dict | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.folder = Path(data_root, split).expanduser()
+        self.holdout, self.held_out = holdout, held_out
+        found = class_names(self.folder)
+        classes = list((metainfo or {}).get("classes") or found)
+        if missing := sorted(set(classes).difference(found)):
+            raise InputError(f"{self.folder} has no folder for the classes {missing}")
+        super().__init__(metainfo={"classes": classes}, **kwargs)
+
+    def load_data_list(self) -> list[dict]:
+        items = []
+        for label, name in enumerate(self._metainfo["classes"]):
+            files = sorted(
+                image_files(self.folder / name),
+                key=lambda path: hashlib.sha256(os.fsencode(Path(path).name)).digest(),
+            )
+            if not files:
+                raise InputError(f"{self.folder / name} has no images")
+            cut = round(self.holdout * len(files))
+            chosen = files[:cut] if self.held_out else files[cut:]
+            items += [{"img_path": path, "gt_label": label} for path in sorted(chosen)]
+        if not items:
+            raise InputError(f"{self.folder} gives no images with holdout={self.holdout}")
+        return items
+
+
+@TRANSFORMS.register_module()
+class PackClassInputs(BaseTransform):
+    def transform(self, results: dict) -> dict:
+        meta = {key: results[key] for key in ("img_path", "gt_label") if key in results}
+        image = torch.from_numpy(results["img"].transpose(2, 0, 1).copy())
+        return {"inputs": image, "data_samples": BaseDataElement(metainfo=meta)}

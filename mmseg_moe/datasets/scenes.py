@@ -1,0 +1,112 @@
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from mmseg.datasets import BaseSegDataset
+from mmseg.registry import DATASETS
+
+from ..errors import InputError
+from .masks import VOID, MaskCoding
+from .pairs import Pair, find_pairs
+from .problems import DataProblem, refuse
+
+
+@DATASETS.register_module()
+class SceneDataset(BaseSegDataset):
+    """Images and masks paired by name. Load them with ``LoadSceneImage`` and ``LoadSceneMask``.
+
+    Whatever void is in the files, it is 255 from then on, for the loss and the metric alike.
+
+    Args:
+        mask_values: ``(value, class name)`` pairs. A value is a number or an ``(r, g, b)``
+            colour, and the name ``None`` means void. Without it, masks hold class indices or the
+            palette's colours.
+        ignore_index: The void value in masks of class indices, besides 255.
+        exif: Whether masks were drawn on images as displayed (``'apply'``) or as stored
+            (``'ignore'``). ``'auto'`` goes by the sizes, and refuses where they do not tell.
+        extra_splits: More ``dict(ann_file=..., seg_map_path=...)`` over the same images. An
+            image that is listed twice keeps its first mask.
+    """
+
+    LAYOUT = "  images/{train,val}/NAME.jpg\n  masks/{train,val}/NAME.png"
+    SOURCE = "`mmseg-moe init DATA_DIR` writes a config that matches your folders."
+
+    def __init__(
+        self,
+        *,
+        mask_values: Sequence[Sequence] | None = None,
+        ignore_index: int | None = None,
+        exif: str = "auto",
+        extra_splits: Sequence[dict] = (),
+        img_suffix: str = "",
+        seg_map_suffix: str = "",
+        lazy_init: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if exif not in ("auto", "apply", "ignore"):
+            raise InputError(f"exif must be 'auto', 'apply' or 'ignore', got {exif!r}")
+        self.exif, self.extra_splits = exif, extra_splits
+        super().__init__(
+            img_suffix=img_suffix, seg_map_suffix=seg_map_suffix, lazy_init=True, **kwargs
+        )
+        classes = self._metainfo.get("classes") or ()
+        if not 2 <= len(classes) <= VOID:
+            raise InputError(f"metainfo must name 2 to {VOID} classes, got {len(classes)}")
+        if mask_values is None:
+            self.mask_coding = self._index_coding(ignore_index, kwargs.get("metainfo") or {})
+        else:
+            self.mask_coding = MaskCoding.from_values(mask_values, classes)
+        self._metainfo["image_root"] = self.data_prefix["img_path"]
+        if not lazy_init:
+            self.full_init()
+
+    def _index_coding(self, ignore_index: int | None, metainfo: dict) -> MaskCoding:
+        stored = self.METAINFO if self.label_map else {**self.METAINFO, **metainfo}
+        coding = MaskCoding.from_indices(
+            len(stored["classes"]), stored.get("palette", ()), ignore_index, self.reduce_zero_label
+        )
+        for table in (coding.by_number, coding.by_colour) if self.label_map else ():
+            table.update({key: self.label_map.get(label, VOID) for key, label in table.items()})
+        return coding
+
+    def _join_prefix(self) -> None:
+        self.data_root = os.path.expanduser(self.data_root)  # type: ignore[has-type]
+        super()._join_prefix()
+
+    def find_pairs(self) -> tuple[list[Pair], list[DataProblem]]:
+        root, images = self.data_root or "", self.data_prefix["img_path"]
+        splits = [(self.data_prefix.get("seg_map_path"), self.ann_file)] + [
+            (os.path.join(root, split["seg_map_path"]), os.path.join(root, split["ann_file"]))
+            for split in self.extra_splits
+        ]
+        needed = [images, *(path for split in splits for path in split if path)]
+        if missing := [path for path in needed if not os.path.exists(path)]:
+            raise InputError(
+                f"Not found: {', '.join(missing)}\n"
+                f"The data root ({root or 'unset'}; change it with --data-root) should hold:\n"
+                f"{self.LAYOUT}\n{self.SOURCE}"
+            )
+        pairs: dict[str, Pair] = {}
+        problems = []
+        for masks, names in splits:
+            found, faults = find_pairs(
+                images, masks, names, image_suffix=self.img_suffix, mask_suffix=self.seg_map_suffix
+            )
+            problems += faults
+            for pair in found:
+                pairs.setdefault(pair.name, pair)
+        return list(pairs.values()), problems
+
+    def load_data_list(self) -> list[dict]:
+        pairs, problems = self.find_pairs()
+        refuse(problems)
+        return [{"img_path": pair.image, "seg_map_path": pair.mask} for pair in pairs]
+
+    def get_data_info(self, idx: int) -> dict:
+        return {
+            **super().get_data_info(idx),
+            "mask_coding": self.mask_coding,
+            "exif": self.exif,
+            "reduce_zero_label": self.reduce_zero_label,
+            "seg_fields": [],
+        }
