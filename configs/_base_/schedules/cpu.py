@@ -1,0 +1,11 @@
+# The paper's two stages, with AdamW and bf16 so that minutes on a CPU are enough.
+optim_wrapper = dict(
+    type="BFloat16OptimWrapper",
+    optimizer=dict(type="AdamW", lr=3e-4, weight_decay=0.05),
+    paramwise_cfg=dict(custom_keys={"_head": dict(lr_mult=10)}),
+)
+param_scheduler = dict(
+    type="TwoStagePolyLR", by_epoch=False, switch_at=0.5, warmup=0.05, restart_factor=0.5
+)
+custom_hooks = [dict(type="TwoStageHook", switch_at=0.5)]
+train_cfg = dict(type="ResumableTrainLoop", max_iters=1600, val_interval=800)

@@ -1,0 +1,10 @@
+# §5.1: SGD and poly decay, in two stages. The rate and the length follow DeepLab-v2.
+optim_wrapper = dict(
+    type="OptimWrapper",
+    optimizer=dict(type="SGD", lr=1e-3, momentum=0.9, weight_decay=5e-4),
+    paramwise_cfg=dict(custom_keys={".score": dict(lr_mult=10), "mixture.gate": dict(lr_mult=10)}),
+)
+param_scheduler = dict(type="TwoStagePolyLR", by_epoch=False, switch_at=0.5, power=0.9)
+custom_hooks = [dict(type="TwoStageHook", switch_at=0.5)]
+train_cfg = dict(type="ResumableTrainLoop", max_iters=40000, val_interval=4000)
+auto_scale_lr = dict(enable=False, base_batch_size=8)

@@ -1,0 +1,8 @@
+_base_ = [
+    "../_base_/models/fcn_ahfa_r18.py",
+    "../_base_/datasets/camvid.py",
+    "../_base_/schedules/cpu.py",
+    "../_base_/runtime.py",
+]
+model = dict(decode_head=dict(num_classes=11))
+default_hooks = dict(checkpoint=dict(interval=200))

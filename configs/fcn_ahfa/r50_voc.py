@@ -1,0 +1,8 @@
+_base_ = [
+    "../_base_/models/fcn_ahfa_r50.py",
+    "../_base_/datasets/voc.py",
+    "../_base_/schedules/paper.py",
+    "../_base_/runtime.py",
+]
+model = dict(decode_head=dict(num_classes=21))
+optim_wrapper = dict(optimizer=dict(lr=2.5e-4))

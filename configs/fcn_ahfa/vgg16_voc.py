@@ -1,0 +1,7 @@
+_base_ = [
+    "../_base_/models/fcn_ahfa_vgg16.py",
+    "../_base_/datasets/voc.py",
+    "../_base_/schedules/paper.py",
+    "../_base_/runtime.py",
+]
+model = dict(decode_head=dict(num_classes=21))

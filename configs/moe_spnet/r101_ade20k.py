@@ -1,0 +1,9 @@
+_base_ = [
+    "../_base_/models/moe_spnet_r101.py",
+    "../_base_/datasets/ade20k.py",
+    "../_base_/schedules/paper.py",
+    "../_base_/runtime.py",
+]
+model = dict(decode_head=dict(num_classes=150))
+optim_wrapper = dict(optimizer=dict(lr=2.5e-4))
+train_cfg = dict(max_iters=160000, val_interval=16000)

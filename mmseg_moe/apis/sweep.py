@@ -1,0 +1,191 @@
+"""Accuracy and cost over the threshold T (Mediated Experts, Figures 3 and 4, Table 3)."""
+
+import copy
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from mmengine import Config
+from mmengine.runner import Runner
+from prettytable import PrettyTable
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
+
+from ..errors import InputError
+from ..evaluation import MediationMetric
+from ..evaluation.counts import count_pixels, summary
+from ..layers.mediation import Verdict, judge, mediate
+from ..models import MediatedClassifier, MediatedHead
+from ..visualization.sweep import plot_sweep
+from .runs import build_test_runner
+
+THRESHOLDS = (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, float("inf"))
+MOST_FALSE_STOPS = 1.0  # percent
+
+
+def _milliseconds(run: nn.Module, batches: Sequence) -> float:
+    """The best of three passes, for each image."""
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        count = sum(len(run(batch).cpu()) for batch in batches)
+        times.append(1000 * (time.perf_counter() - start) / count)
+    return round(min(times), 3)
+
+
+def _cost(model: MediatedClassifier, image: Tensor, verdict: Verdict) -> dict[str, float]:
+    """Each part's parameters and FLOPs, times the share of images for which it runs."""
+
+    def cost(x: Tensor, *parts: nn.Module) -> tuple[np.ndarray, Tensor]:
+        with FlopCounterMode(display=False) as counter:
+            for part in parts:
+                x = part(x.mean((2, 3)) if isinstance(part, nn.Linear) else x)
+        parameters = sum(p.numel() for part in parts for p in part.parameters())
+        return np.array([parameters, counter.get_total_flops()], float), x
+
+    total, shared = cost(image, model.shared)
+    total += cost(shared, model.mediator)[0] * float((verdict.mediator_weight > 0).float().mean())
+    for index, expert in enumerate(model.experts):
+        always, early = cost(shared, expert.early)
+        total += always + cost(early, model.confidences[index])[0]
+        total += cost(early, expert.late, expert.score)[0] * float(
+            verdict.alive[:, index].float().mean()
+        )
+    return {"M parameters": round(total[0] / 1e6, 2), "MFLOPs": round(total[1] / 1e6, 1)}
+
+
+def _sweep_classifier(
+    model: MediatedClassifier, loader: DataLoader, thresholds: Sequence[float], timed: bool
+) -> list[dict]:
+    """Run every network once, and apply the rule to the stored answers at each T."""
+    stored, labels, batches = [], [], []
+    for step, data in enumerate(loader):
+        data = model.data_preprocessor(data)
+        shared = model.extract_shared(data["inputs"])
+        scores, early = model.scores(shared)
+        answers = [expert.finish(x) for expert, x in zip(model.experts, early, strict=True)]
+        stored.append([scores, model.mediator(shared), *answers])
+        labels += [sample.gt_label for sample in data["data_samples"]]
+        if len(batches) < 8192:  # folders come in class order, so time a sample from all of them
+            batches += list(data["inputs"][step % 16 :: 16].clone())
+    scores, mediator, *answers = (torch.cat(column) for column in zip(*stored, strict=True))
+    images = torch.stack(batches)[
+        torch.randperm(len(batches), generator=torch.manual_seed(0))[:256]
+    ]
+
+    rows = []
+    for model.threshold in thresholds:
+        verdict = judge(scores, model.threshold, model.mediator_weight)
+        result = mediate(verdict, model.groups, lambda i, s: answers[i][s], lambda s: mediator[s])
+        metric, owners = MediationMetric(), model.owner.tolist()
+        metric.process({}, [
+            {"gt_label": label, "pred_label": guess, "alive": alive, "true_expert": owners[label]}
+            for label, guess, alive in zip(labels, result.argmax(1).tolist(), verdict.alive, strict=True)
+        ])  # fmt: skip
+        rows.append({"T": model.threshold, **metric.compute_metrics(metric.results)})
+        if timed:
+            rows[-1].update(_cost(model, images[:1], verdict))
+            rows[-1]["ms"] = _milliseconds(model, images.split(loader.batch_size))
+    return rows
+
+
+def _sweep_head(model: nn.Module, loader: DataLoader, thresholds: Sequence[float]) -> list[dict]:
+    """The backbone runs once for each image, and the head once for each T."""
+    head, classes = model.decode_head, len(loader.dataset.metainfo["classes"])
+    counts = np.zeros((len(thresholds), 3, classes), np.int64)
+    contested, timed = np.zeros(len(thresholds)), []
+    for data in loader:
+        data = model.data_preprocessor(data)
+        features = model.extract_feat(data["inputs"])
+        timed += [features] * (len(timed) < 20)
+        metas = [sample.metainfo for sample in data["data_samples"]]
+        for index, head.mediation_threshold in enumerate(thresholds):
+            explanation = head.explain(features)
+            contested[index] += float((explanation.weights[-1] > 0).float().mean()) / len(loader)
+            logits = head.predict_by_feat(explanation.logits, metas)
+            for sample in model.postprocess_result(logits, data["data_samples"]):
+                pair = sample.pred_sem_seg.data, sample.gt_sem_seg.data
+                counts[index] += count_pixels(*pair, classes, head.ignore_index)
+    rows = []
+    for index, head.mediation_threshold in enumerate(thresholds):
+        row = {"T": thresholds[index], "mIoU": summary(counts[index])["mIoU"]}
+        row["contested"] = round(100 * contested[index], 2)
+        rows.append({**row, "head ms": _milliseconds(head, timed)})
+    return rows
+
+
+def choose_threshold(rows: list[dict]) -> float:
+    """The lowest T with under 1 % false stops and top-1 within 0.1 of the best such T."""
+    safe = [row for row in rows if row["false_stops"] < MOST_FALSE_STOPS] or rows[-1:]
+    best = max(row["top1"] for row in safe)
+    return min(row["T"] for row in safe if row["top1"] >= best - 0.1)
+
+
+def table(rows: list[dict]) -> str:
+    result = PrettyTable(list(rows[0]), align="r")
+    result.add_rows([list(row.values()) for row in rows])
+    return str(result)
+
+
+@torch.no_grad()
+def sweep(
+    cfg: Config, checkpoint: str | Path, out: str | Path, thresholds: Sequence[float] = THRESHOLDS
+) -> dict:
+    """Write ``sweep.json`` and ``sweep.png``. T is chosen on the images held out from training."""
+    if not thresholds or not all(threshold >= 0 for threshold in thresholds):
+        raise InputError("Thresholds must be 0 or more")
+    thresholds = sorted(thresholds)
+    runner = build_test_runner(cfg, checkpoint)
+    model, loader = runner.model.eval(), runner.test_dataloader
+    runner.load_or_resume()
+    runner.call_hook("before_test")  # checks the data
+    result: dict = {}
+    if isinstance(model, MediatedClassifier) and model.variant == "mediated":
+        result["val"] = _sweep_classifier(model, loader, thresholds, timed=True)
+        train_data = runner.cfg.train_dataloader.dataset
+        if train_data.get("holdout"):
+            held_out = copy.deepcopy(runner.cfg.test_dataloader)
+            held_out.dataset = {
+                **train_data,
+                "held_out": True,
+                "pipeline": held_out.dataset.pipeline,
+            }
+            loader = Runner.build_dataloader(held_out)
+            result["held_out"] = _sweep_classifier(model, loader, thresholds, timed=False)
+            result["chosen_T"] = choose_threshold(result["held_out"])
+    elif isinstance(getattr(model, "decode_head", None), MediatedHead):
+        result["val"] = _sweep_head(model, loader, thresholds)
+    else:
+        raise InputError("Only a mediated model has a threshold to sweep")
+    Path(out).mkdir(parents=True, exist_ok=True)
+    Path(out, "sweep.json").write_text(json.dumps(result, indent=1).replace("Infinity", "1e999"))
+    plot_sweep(result["val"], Path(out, "sweep.png"))
+    return result
+
+
+@torch.no_grad()
+def confusion_matrix(cfg: Config, checkpoint: str | Path) -> tuple[np.ndarray, list[str]]:
+    """A classifier's confusions on the images held out from training, or else on val."""
+    cfg = copy.deepcopy(cfg)
+    if cfg.train_dataloader.dataset.get("holdout"):
+        pipeline = cfg.test_dataloader.dataset.pipeline
+        cfg.test_dataloader.dataset = {
+            **cfg.train_dataloader.dataset,
+            "held_out": True,
+            "pipeline": pipeline,
+        }
+    runner = build_test_runner(cfg, checkpoint)
+    model, loader = runner.model.eval(), runner.test_dataloader
+    if not isinstance(model, MediatedClassifier):
+        raise InputError("Clustering needs a classifier")
+    runner.load_or_resume()
+    confusion = np.zeros((len(model.classes),) * 2)
+    for data in loader:
+        for sample in model.test_step(data):
+            # Probabilities, not votes: a few images of each class then still fill the matrix.
+            confusion[sample.gt_label] += sample.pred_score.cpu().numpy()
+    return confusion, model.classes

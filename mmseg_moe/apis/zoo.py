@@ -1,0 +1,22 @@
+import mmengine
+from prettytable import PrettyTable
+
+from ..resources import ROOT
+
+
+def zoo_models() -> list[dict]:
+    """The metafiles' entries for the models that have weights."""
+    metafiles = mmengine.load(ROOT / "model-index.yml")["Import"]
+    models = [model for path in metafiles for model in mmengine.load(ROOT / path)["Models"]]
+    return [model for model in models if model.get("Weights")]
+
+
+def zoo_table() -> str:
+    table = PrettyTable(["Name", "Data", "val mIoU", "MB", "Config"], align="l")
+    for model in zoo_models():
+        results, size = model["Results"], (ROOT / model["Weights"]).stat().st_size
+        score = results["Metrics"]["mIoU"]
+        table.add_row(
+            [model["Name"], results["Dataset"], score, round(size / 1e6), model["Config"]]
+        )
+    return f"{table}\nCamVid is for non-commercial use (CC BY-NC 4.0), and so are these weights."
