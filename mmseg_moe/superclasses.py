@@ -32,8 +32,12 @@ def read_hierarchy(path: str | Path) -> dict[str, list[str]]:
     return content
 
 
-def class_groups(superclasses: Mapping[str, Sequence], classes: Sequence) -> list[list[int]]:
-    """The class ids of each superclass, once every class is known to be in just one."""
+def class_groups(superclasses: Mapping[str, Sequence], classes: Sequence) -> dict[str, list[int]]:
+    """The class ids of each superclass, once every class is known to be in just one.
+
+    They come in the order of their first classes. The order in a config cannot be relied on,
+    since mmengine sorts the keys when it saves one.
+    """
     ids = {name: index for index, name in enumerate(classes)}
     owners: dict[object, str] = {}
     for superclass, members in superclasses.items():
@@ -47,7 +51,8 @@ def class_groups(superclasses: Mapping[str, Sequence], classes: Sequence) -> lis
             owners[name] = superclass
     if orphans := [name for name in classes if name not in owners]:
         raise InputError(f"These classes are in no superclass: {orphans}")
-    return [sorted(ids[name] for name in members) for members in superclasses.values()]
+    groups = {key: sorted(ids[name] for name in members) for key, members in superclasses.items()}
+    return dict(sorted(groups.items(), key=lambda item: item[1]))
 
 
 def cluster_confusions(confusion: np.ndarray, classes: Sequence[str], count: int) -> dict:

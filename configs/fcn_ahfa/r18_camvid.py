@@ -4,5 +4,10 @@ _base_ = [
     "../_base_/schedules/cpu.py",
     "../_base_/runtime.py",
 ]
-model = dict(decode_head=dict(num_classes=11))
+model = dict(
+    decode_head=dict(
+        num_classes=11,
+        loss_decode=dict(type="UpsampleCrossEntropyLoss", class_weight=_base_.class_weight),
+    )
+)
 default_hooks = dict(checkpoint=dict(interval=200))

@@ -5,7 +5,11 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 model = dict(
-    backbone=dict(type="ResNet", depth=18, init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k")),
+    backbone=dict(
+        type="ResNet",
+        depth=18,
+        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k"),
+    ),
     superclasses=_base_.superclasses,
     shared_layers=3,
     confidence_layer=4,

@@ -5,4 +5,7 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 model = dict(decode_head=dict(num_classes=21))
-optim_wrapper = dict(optimizer=dict(lr=2.5e-4))
+optim_wrapper = dict(
+    optimizer=dict(lr=2.5e-4),
+    paramwise_cfg=dict(custom_keys={"_head": dict(lr_mult=10)}),
+)

@@ -1,18 +1,34 @@
-# The mixture as the coarsest level of an AHFA decoder, in a single stage.
-_base_ = "./r18_camvid.py"
+# The zoo's main model: the mixture under an AHFA decoder, on the whole of ResNet-18, in one stage.
+_base_ = [
+    "../_base_/models/plus_r18.py",
+    "../_base_/datasets/camvid.py",
+    "../_base_/schedules/cpu.py",
+    "../_base_/runtime.py",
+]
 model = dict(
     decode_head=dict(
-        type="MoESPPlusHead",
-        in_channels=[64, 256],
-        in_index=[0, 2],
-        skip_channels=48,
-        dilations=(1, 4, 8),
-        image_expert=True,
+        num_classes=11,
         loss_decode=[
-            dict(type="UpsampleCrossEntropyLoss"),
-            dict(type="MixtureOfExpertsLoss", loss_weight=0.1),
+            dict(type="UpsampleCrossEntropyLoss", class_weight=_base_.class_weight),
+            dict(type="MixtureOfExpertsLoss", class_weight=_base_.class_weight, loss_weight=0.1),
         ],
     )
 )
 custom_hooks = []
+optim_wrapper = dict(optimizer=dict(lr=3e-4))
 param_scheduler = dict(switch_at=0.0, restart_factor=1.0)
+train_cfg = dict(max_iters=4000, val_interval=2000)
+default_hooks = dict(checkpoint=dict(interval=250))
+train_dataloader = dict(
+    dataset=dict(
+        pipeline=[
+            dict(type="LoadSceneImage"),
+            dict(type="LoadSceneMask"),
+            dict(type="RandomResize", scale=(480, 360), ratio_range=(0.7, 1.8), keep_ratio=True),
+            dict(type="RandomCrop", crop_size=256, cat_max_ratio=0.75),
+            dict(type="RandomFlip", prob=0.5),
+            dict(type="PhotoMetricDistortion"),
+            dict(type="PackSegInputs"),
+        ]
+    )
+)

@@ -14,7 +14,7 @@ from .runs import build_runner, inline_hierarchy, is_classifier, set_class_order
 
 
 def extend(model: str | Path, cfg: Config) -> SafeRunner:
-    """Grow ``model`` into the one that ``cfg`` describes, which lists the new superclasses last.
+    """Grow ``model`` into the one that ``cfg`` describes, which has more superclasses.
 
     The new experts are trained, and the confidence modules and the mediator widened and tuned.
     The shared layers and the old experts do not change.
@@ -48,7 +48,7 @@ def extend(model: str | Path, cfg: Config) -> SafeRunner:
     if new.groups[:count] != old.groups or len(new.groups) == count:
         raise InputError(
             f"The config must list the model's superclasses ({', '.join(old.names[:count])}) "
-            "first and unchanged, and then at least one more"
+            "unchanged, and at least one more"
         )
     runner.train()
     return runner

@@ -81,11 +81,13 @@ def _sweep_classifier(
     for model.threshold in thresholds:
         verdict = judge(scores, model.threshold, model.mediator_weight)
         result = mediate(verdict, model.groups, lambda i, s: answers[i][s], lambda s: mediator[s])
-        metric, owners = MediationMetric(), model.owner.tolist()
-        metric.process({}, [
+        metric, owners = MediationMetric(), model.table.owner.tolist()
+        answers_at_t = zip(labels, result.argmax(1).tolist(), verdict.alive, strict=True)
+        samples = [
             {"gt_label": label, "pred_label": guess, "alive": alive, "true_expert": owners[label]}
-            for label, guess, alive in zip(labels, result.argmax(1).tolist(), verdict.alive, strict=True)
-        ])  # fmt: skip
+            for label, guess, alive in answers_at_t
+        ]
+        metric.process({}, samples)
         rows.append({"T": model.threshold, **metric.compute_metrics(metric.results)})
         if timed:
             rows[-1].update(_cost(model, images[:1], verdict))

@@ -35,8 +35,8 @@ class VOCScenes(SceneDataset):
         "  SegmentationClassAug/  ImageSets/Segmentation/aug.txt  (from SBD)"
     )
     SOURCE = (
-        "Get VOC 2012 from http://host.robots.ox.ac.uk/pascal/VOC/voc2012/ and see docs/datasets.md "
-        "for SBD.\nTo train without SBD: --cfg-options 'train_dataloader.dataset.extra_splits=[]'"
+        "Get VOC 2012 from http://host.robots.ox.ac.uk/pascal/VOC/voc2012/ and see "
+        "docs/datasets.md for SBD.\nTo train without SBD: --cfg-options 'train_dataloader.dataset.extra_splits=[]'"
     )
 
 

@@ -143,7 +143,7 @@ def check_class_folders(dataset: ClassFolderDataset, *, reuse: bool = True) -> R
 def check_dataset(
     dataset: BaseSegDataset, *, ignore_index: int = VOID, reuse: bool = True
 ) -> Report:
-    """Read every pair. ``ignore_index`` is the model's; ``reuse`` trusts an earlier clean result."""
+    """Read every pair. ``ignore_index`` is the model's; ``reuse`` trusts an earlier pass."""
     classes = dataset.metainfo.get("classes") or ()
     ours = isinstance(dataset, SceneDataset)
     if ours:

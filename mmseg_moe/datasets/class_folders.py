@@ -17,7 +17,8 @@ def class_names(folder: str | Path) -> list[str]:
     if not os.path.isdir(folder):
         raise InputError(
             f"Not found: {folder}\nThe data root (change it with --data-root) should hold:\n"
-            "  train/CLASS/*.jpg\n  val/CLASS/*.jpg\nSee docs/datasets.md for CIFAR-100 and ImageNet."
+            "  train/CLASS/*.jpg\n  val/CLASS/*.jpg\n"
+            "See docs/datasets.md for CIFAR-100 and ImageNet."
         )
     entries = (entry for entry in os.scandir(folder) if entry.is_dir())
     return sorted(entry.name for entry in entries if not entry.name.startswith((".", "__MACOSX")))

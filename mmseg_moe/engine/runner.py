@@ -1,4 +1,5 @@
 import copy
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -6,7 +7,9 @@ import torch
 from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import master_only
+from mmengine.logging import MessageHub
 from mmengine.runner import Runner
+from mmengine.visualization import Visualizer
 from mmseg.registry import RUNNERS
 from torch import nn
 
@@ -39,11 +42,13 @@ GUARDS = {
 def _with_safe_parts(cfg: Config) -> Config:
     """Swap MMSeg's stock parts for subclasses that compute the same."""
     cfg = copy.deepcopy(cfg)
-    hooks = cfg.default_hooks = cfg.get("default_hooks") or {}
+    hooks = cfg.get("default_hooks") or {}
     for name, kind in GUARDS.items():
         hooks.setdefault(name, {"type": kind})
     hooks.setdefault("checkpoint", {"type": "CheckpointHook", "interval": 1})
-    cfg.default_hooks = hooks
+    # None turns a hook off, which mmengine allows only for its own.
+    off = [name for name in (*GUARDS, "gate_monitor") if hooks.get(name) is None]
+    cfg.default_hooks = {name: hook for name, hook in hooks.items() if name not in off}
     evaluators = [cfg.get("val_evaluator"), cfg.get("test_evaluator")]
     metrics = [m for e in evaluators for m in (e if isinstance(e, list) else [e])]
     for part, stock, ours in (
@@ -77,6 +82,15 @@ class SafeRunner(Runner):
         if self.distributed and get_device() == "cpu":
             return wrap_for_cpu(model, self.cfg.get("find_unused_parameters", False))
         return super().wrap_model(model_wrapper_cfg, model)
+
+    def build_visualizer(self, visualizer: Any = None) -> Visualizer:
+        # Visualisers are singletons by name: a second run in one process would log to the first.
+        if isinstance(visualizer, dict):
+            visualizer = {**visualizer, "name": uuid.uuid4().hex}
+        return super().build_visualizer(visualizer)
+
+    def build_message_hub(self, message_hub: dict | None = None) -> MessageHub:
+        return super().build_message_hub({"name": uuid.uuid4().hex})  # likewise
 
     def dump_config(self) -> None:
         """Wait for ``train``: a refused run or a test must not replace an earlier run's config."""

@@ -10,6 +10,7 @@ from ..checkpoints import locate_checkpoint, read_checkpoint, require_fit
 from ..checkpoints.fit import list_keys
 from ..errors import InputError
 from ..layers import Gate
+from ..layers.mediation import ClassTable
 
 
 def _modules(model: nn.Module) -> list[nn.Module]:
@@ -68,7 +69,8 @@ def load_for_fine_tuning(model: nn.Module, source: str) -> None:
     fresh = {
         key
         for name, module in model.named_modules()
-        if isinstance(module, Gate) or name.rpartition(".")[2] in ("score", "scores", "conv_seg")
+        if isinstance(module, Gate | ClassTable)
+        or name.rpartition(".")[2] in ("score", "scores", "conv_seg")
         for key in module.state_dict(prefix=f"{name}.")
     }
     state = read_checkpoint(source)["state_dict"]
@@ -83,6 +85,8 @@ def load_widened(model: nn.Module, source: str) -> None:
     """Load a mediated model into one with more experts. What is new always comes last."""
     state, own = read_checkpoint(source)["state_dict"], model.state_dict()
     for key, old in state.items():
+        if key.endswith("table.owner") and key in own and torch.equal(own[key][: len(old)], old):
+            state[key] = own[key]
         widens = any(
             part in key for part in ("confidences.", "mediator.score.", "mediator.hidden.")
         )

@@ -4,10 +4,12 @@ Shapes: M samples, N experts, K classes.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from ..errors import InputError
 
 MEDIATOR_WEIGHT = 0.6
 
@@ -63,7 +65,23 @@ def mediate(
     return result
 
 
-def class_owners(groups: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-    """For each class, its expert and its place among that expert's classes."""
-    places = {c: (i, place) for i, group in enumerate(groups) for place, c in enumerate(group)}
-    return tuple(torch.tensor([places[c] for c in range(len(places))]).T.contiguous())  # type: ignore[return-value]
+class ClassTable(nn.Module):
+    """For each class, its expert (``owner``) and its ``place`` among that expert's classes.
+
+    ``owner`` is saved with the weights, so that experts are never loaded for the wrong classes.
+    """
+
+    owner: Tensor
+    place: Tensor
+
+    def __init__(self, groups: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        rows = sorted((c, i, at) for i, group in enumerate(groups) for at, c in enumerate(group))
+        self.register_buffer("owner", torch.tensor([row[1] for row in rows]))
+        self.register_buffer("place", torch.tensor([row[2] for row in rows]), persistent=False)
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:  # type: ignore[override]
+        saved = state_dict.get(f"{prefix}owner", self.owner)
+        if saved.tolist() != self.owner.tolist():
+            raise InputError("The checkpoint and the config group the classes differently")
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -8,7 +8,7 @@ from mmengine.structures import BaseDataElement
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from ..layers.mediation import MEDIATOR_WEIGHT, Verdict, class_owners, judge, mediate
+from ..layers.mediation import MEDIATOR_WEIGHT, ClassTable, Verdict, judge, mediate
 from ..superclasses import class_groups, read_hierarchy
 from .backbones.staged import layers_of
 
@@ -82,11 +82,11 @@ class MediatedClassifier(BaseModel):
         if isinstance(superclasses, str):
             superclasses = read_hierarchy(superclasses)
         self.classes = list(classes or sorted({c for cs in superclasses.values() for c in cs}))
-        self.names, self.groups = list(superclasses), class_groups(superclasses, self.classes)
+        named_groups = class_groups(superclasses, self.classes)
+        self.names, self.groups = list(named_groups), list(named_groups.values())
         self.threshold, self.mediator_weight = threshold, mediator_weight
         self.variant, self.frozen_experts, self.phase = variant, frozen_experts, PHASES[0]
-        for name, table in zip(("owner", "place"), class_owners(self.groups), strict=True):
-            self.register_buffer(name, table, persistent=False)
+        self.table = ClassTable(self.groups)
 
         network = MODELS.build(backbone).to(memory_format=torch.channels_last)
         layers, widths = layers_of(network)
@@ -118,7 +118,7 @@ class MediatedClassifier(BaseModel):
     def init_weights(self) -> None:
         if self.is_init:
             return
-        network = self.__dict__.pop("initial_network").to(self.owner.device)
+        network = self.__dict__.pop("initial_network").to(self.table.owner.device)
         network.init_weights()
         private = layers_of(network)[0][len(self.shared) :]
         for layer, source in zip([*self.mediator.early, *self.mediator.late], private, strict=True):
@@ -181,7 +181,7 @@ class MediatedClassifier(BaseModel):
         trains_shared = self.phase == "mediator" and not self.frozen_experts
         with torch.set_grad_enabled(trains_shared and torch.is_grad_enabled()):
             shared = self.extract_shared(images)
-        owners = self.owner[labels]
+        owners = self.table.owner[labels]
         if self.phase == "mediator":
             return {"loss_mediator": F.cross_entropy(self.mediator(shared), labels)}
         if self.phase == "experts":
@@ -190,7 +190,7 @@ class MediatedClassifier(BaseModel):
                 if (own := owners == index).any():
                     logits = self.experts[index](shared[own])
                     total = total + F.cross_entropy(
-                        logits, self.place[labels[own]], reduction="sum"
+                        logits, self.table.place[labels[own]], reduction="sum"
                     )
             return {"loss_experts": total / len(labels)}
         if self.router is not None:
@@ -220,5 +220,5 @@ class MediatedClassifier(BaseModel):
             if verdict is not None:
                 sample.alive = verdict.alive[index]
                 if "gt_label" in sample:
-                    sample.true_expert = int(self.owner[sample.gt_label])
+                    sample.true_expert = int(self.table.owner[sample.gt_label])
         return samples

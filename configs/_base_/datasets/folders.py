@@ -29,12 +29,20 @@ train_dataloader = dict(
     batch_size=4,
     num_workers=0,
     sampler=dict(type="InfiniteSampler", shuffle=True),
-    dataset=dict(type="SceneDataset", data_prefix=dict(img_path="images/train", seg_map_path="masks/train"), pipeline=train_pipeline),
+    dataset=dict(
+        type="SceneDataset",
+        data_prefix=dict(img_path="images/train", seg_map_path="masks/train"),
+        pipeline=train_pipeline,
+    ),
 )
 val_dataloader = dict(
     batch_size=1,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(type="SceneDataset", data_prefix=dict(img_path="images/val", seg_map_path="masks/val"), pipeline=test_pipeline),
+    dataset=dict(
+        type="SceneDataset",
+        data_prefix=dict(img_path="images/val", seg_map_path="masks/val"),
+        pipeline=test_pipeline,
+    ),
 )
 test_dataloader = val_dataloader

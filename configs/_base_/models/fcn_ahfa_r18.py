@@ -7,6 +7,7 @@ model = dict(
         strides=(1, 2, 2),
         dilations=(1, 1, 1),
         out_indices=(0, 1, 2),
+        frozen_stages=1,
         init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k"),
     ),
     decode_head=dict(

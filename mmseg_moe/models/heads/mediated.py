@@ -8,7 +8,7 @@ from mmseg.utils import SampleList
 from torch import Tensor, nn
 
 from ...layers import BlockFactory, Explanation, mix
-from ...layers.mediation import MEDIATOR_WEIGHT, Verdict, class_owners, judge, mediate
+from ...layers.mediation import MEDIATOR_WEIGHT, ClassTable, Verdict, judge, mediate
 from ...ops import upsample_cross_entropy
 from ...superclasses import class_groups
 from ..losses.decode import decode_losses
@@ -89,15 +89,14 @@ class MediatedHead(ExplainableHead):
         super().__init__(in_channels, channels, **kwargs)
         if self.expert_losses or self.input_transform == "multiple_select":
             raise ValueError("MediatedHead reads one feature map, and has its own expert losses")
-        self.names = [*groups, "mediator"]
-        self.groups = class_groups(groups, range(max(self.num_classes, 2)))
+        named_groups = class_groups(groups, range(max(self.num_classes, 2)))
+        self.names, self.groups = [*named_groups, "mediator"], list(named_groups.values())
         self.mediator_weight, self.frozen_experts = mediator_weight, frozen_experts
         self.threshold: float | None
         if self.threshold is None:
             self.threshold = mediation_threshold
         self._binary_head_threshold = mediation_threshold
-        for name, table in zip(("owner", "place"), class_owners(self.groups), strict=True):
-            self.register_buffer(name, table, persistent=False)
+        self.table = ClassTable(self.groups)
 
         def pointwise(width: int, classes: int) -> nn.Sequential:
             return _pointwise(width, late_channels, classes, self.dropout_ratio)
@@ -112,7 +111,7 @@ class MediatedHead(ExplainableHead):
         # From zero, each module's outputs keep a mean of zero, so that their scores compare.
         for parameter in self.confidences.parameters():
             nn.init.zeros_(parameter)
-        self.mediator = pointwise(count * channels, len(self.owner))
+        self.mediator = pointwise(count * channels, len(self.table.owner))
 
     @property
     def mediation_threshold(self) -> float:
@@ -158,8 +157,10 @@ class MediatedHead(ExplainableHead):
         verdict, early = self._judge(x)
         opinions = []
         for index, expert in enumerate(self.experts):
-            own = self.owner == index
-            opinions.append(expert.late(early[index]).float().softmax(1)[:, self.place * own] * own)
+            own = self.table.owner == index
+            opinions.append(
+                expert.late(early[index]).float().softmax(1)[:, self.table.place * own] * own
+            )
         opinions.append(self.mediator(torch.cat(early, 1)).float().softmax(1))
         weights = [*verdict.expert_weights.split(1, 1), verdict.mediator_weight[:, None]]
         return Explanation(
@@ -192,7 +193,7 @@ class MediatedHead(ExplainableHead):
 
         void = target == self.ignore_index
         target = target.masked_fill(void, 0)
-        owners, places = self.owner[target].masked_fill(void, -1), self.place[target]
+        owners, places = self.table.owner[target].masked_fill(void, -1), self.table.place[target]
         for index in range(self.frozen_experts, len(self.experts)):
             own_places = places.masked_fill(owners != index, -1)
             losses[f"loss_expert{index}"] = term(self.experts[index].late(early[index]), own_places)

@@ -1,0 +1,204 @@
+"""Time, memory, parameters and FLOPs, beside MMSeg's own loss and heads."""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from mmengine.registry import init_default_scope
+from mmengine.structures import PixelData
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from mmseg_moe.compat.depthwise import protect_dilated_depthwise
+from mmseg_moe.engine.precision import has_fast_bfloat16
+from mmseg_moe.ops import upsample_cross_entropy
+
+from .measure import hardware, peak_megabytes, seconds
+from .record import markdown
+
+CLASSES, SIZE, BATCH = 150, 512, 2
+R50 = {"type": "ResNet", "depth": 50, "strides": (1, 2, 1, 1), "dilations": (1, 1, 2, 4)}
+TOP = {"in_channels": 2048, "in_index": 3, "num_classes": CLASSES}
+STOCK = {**TOP, "channels": 512, "norm_cfg": {"type": "BN"}}
+OURS = {**TOP, "type": "MoESPHead", "channels": 256}
+RATES = {"dilations": (1, 12, 24, 36)}
+AHFA = {**TOP, "type": "AHFAHead", "in_channels": [1024, 2048], "in_index": [2, 3]}
+# MMSeg's heads are as in its ResNet-50 ADE20K configs.
+HEADS: dict[str, dict] = {
+    "MMSeg DeepLabV3+": {
+        **STOCK, **RATES, "type": "DepthwiseSeparableASPPHead",
+        "c1_in_channels": 256, "c1_channels": 48,
+    },
+    "MMSeg DeepLabV3": {**STOCK, **RATES, "type": "ASPPHead"},
+    "MMSeg PSP": {**STOCK, "type": "PSPHead"},
+    "MMSeg FCN": {**STOCK, "type": "FCNHead"},
+    "DeepLab-ASPP baseline": {**OURS, "gate": None},
+    "MoE-SPNet": OURS,
+    "MoE-SPNet CF": {**OURS, "gate": "common_features"},
+    "MoE-SPNet EF": {**OURS, "gate": "expert_features"},
+    "MoE-SPNet, reduced to 256": {**OURS, "reduce_channels": 256},
+    "plus": {
+        **OURS, "type": "MoESPPlusHead", "in_channels": [256, 2048], "in_index": [0, 3],
+        "reduce_channels": 256, "skip_channels": 128, "norm_cfg": {"type": "BN"},
+    },
+    "FCN-16s baseline": {**AHFA, "channels": 512, "with_fc7": False, "adaptive": False},
+    "FCN-AHFA": {**AHFA, "channels": 512, "with_fc7": False},
+}  # fmt: skip
+
+
+def show(title: str, header: list[str], rows: list[list]) -> None:
+    print(f"\n{title}\n\n{markdown(header, rows)}", flush=True)
+
+
+def compare(jobs: dict[str, Callable], device: str, rounds: int) -> dict[str, list]:
+    """Time and memory, and their ratios to the first job's."""
+    memory = {name: peak_megabytes(job, device) for name, job in jobs.items()}  # warms up too
+    times = seconds(jobs, device, rounds)
+    first = next(iter(jobs))
+    return {
+        name: [
+            f"{times[name]:.3f}",
+            f"{times[first] / times[name]:.1f}×",
+            f"{memory[name]:.0f}",
+            f"{memory[name] / memory[first]:.3f}",
+        ]
+        for name in jobs
+    }
+
+
+def loss_job(classes: int, size: int, path: str, device: str) -> Callable:
+    shape = BATCH, classes, size // 8, size // 8
+    terms = [torch.randn(shape, device=device, requires_grad=True) for _ in range(5)]
+    target = torch.randint(classes, (BATCH, size, size), device=device)
+    target[:, : size // 16] = 255
+    stock = MODELS.build({"type": "CrossEntropyLoss", "avg_non_ignore": True})
+
+    def loss(logits: Tensor) -> Tensor:
+        if path == "MMSeg":
+            full = F.interpolate(logits, (size, size), mode="bilinear")
+            return stock(full, target, ignore_index=255)
+        return upsample_cross_entropy(logits, target, backend=path)
+
+    return lambda: torch.autograd.grad(torch.stack([*map(loss, terms)]).sum(), terms)
+
+
+def bench_loss(device: str, rounds: int) -> None:
+    kernel = "triton" if device == "cuda" else "numba"
+    loss_job(CLASSES, 64, kernel, device)()  # compiling is not part of the measurement
+    rows = []
+    for classes in (150, 21):
+        jobs = {path: loss_job(classes, SIZE, path, device) for path in ("MMSeg", "tiled", kernel)}
+        results = compare(jobs, device, rounds if classes == 150 else 4 * rounds)
+        rows += [[classes, path, *row] for path, row in results.items()]
+    header = ["Classes", "Path", "Seconds", "Speed-up", "MB", "Memory ratio"]
+    show("Five loss terms, forward and backward, batch 2, 64² to 512², fp32", header, rows)
+
+
+def bench_growth(device: str, rounds: int) -> None:
+    rows = []
+    for path in ("MMSeg", "triton" if device == "cuda" else "numba"):
+        jobs = {str(size): loss_job(21, size, path, device) for size in (SIZE, 1616)}
+        memory = {size: peak_megabytes(job, device) for size, job in jobs.items()}
+        times = seconds(jobs, device, rounds)
+        rows += [[path, f"{size}²", f"{times[size]:.3f}", f"{memory[size]:.0f}"] for size in jobs]
+    show("The same at ten times the pixels, 21 classes", ["Path", "Size", "Seconds", "MB"], rows)
+
+
+def features(name: str, batch: int, device: str) -> list[Tensor]:
+    strides = (4, 8, 16, 32) if name.startswith("FCN-") else (4, 8, 8, 8)
+    return [
+        torch.randn(batch, SIZE // stride, SIZE // stride, 256 << level, device=device)
+        .permute(0, 3, 1, 2)
+        .requires_grad_()
+        for level, stride in enumerate(strides)
+    ]
+
+
+def build_head(name: str, device: str) -> nn.Module:
+    head = MODELS.build(HEADS[name]).to(device, memory_format=torch.channels_last)
+    protect_dilated_depthwise(head)
+    return head
+
+
+def bench_sizes(device: str, rounds: int) -> None:
+    rows = []
+    for name in HEADS:
+        head = MODELS.build(HEADS[name]).to("meta").eval()
+        with FlopCounterMode(display=False) as counter:
+            head(features(name, 1, "meta"))
+        sizes = {key: p.numel() for key, p in head.named_parameters()}
+        gate = sum(size for key, size in sizes.items() if "gate" in key)
+        flops = counter.get_total_flops()
+        rows.append([name, f"{sum(sizes.values()) / 1e6:.2f}", f"{gate:,}", f"{flops / 1e9:.1f}"])
+    header = ["Head", "M parameters", "In gates", "GFLOPs"]
+    show("Heads on ResNet-50, one 512² image, 150 classes", header, rows)
+
+
+def bench_heads(device: str, rounds: int) -> None:
+    labels = torch.randint(CLASSES, (BATCH, 1, SIZE, SIZE), device=device)
+    samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
+    half = has_fast_bfloat16(device)
+
+    def step(head: nn.Module, inputs: list[Tensor]) -> None:
+        with torch.autocast(device, torch.bfloat16, enabled=half):
+            losses = head.loss(inputs, samples, None)
+        sum(value for key, value in losses.items() if "loss" in key).backward()
+        for tensor in (*head.parameters(), *inputs):
+            tensor.grad = None
+
+    loss_job(CLASSES, 64, "triton" if device == "cuda" else "numba", device)()
+    jobs: dict[str, Callable] = {
+        name: partial(step, build_head(name, device), features(name, BATCH, device))
+        for name in HEADS
+    }
+    rows = [[name, *row] for name, row in compare(jobs, device, rounds).items()]
+    precision = "bf16" if half else "fp32"
+    title = f"A head's training step with its losses, batch 2, {precision}, channels-last"
+    show(title, ["Head", "Seconds", "Speed-up", "MB", "Memory ratio"], rows)
+
+
+@torch.no_grad()
+def bench_gate(device: str, rounds: int) -> None:
+    backbone = MODELS.build(R50).to(device, memory_format=torch.channels_last)
+    backbone.eval()
+    heads = {n: build_head(n, device).eval() for n in ("DeepLab-ASPP baseline", "MoE-SPNet")}
+    image = torch.randn(1, SIZE, SIZE, 3, device=device).permute(0, 3, 1, 2)
+    jobs: dict[str, Callable] = {
+        name: partial(lambda head: head(backbone(image)), head) for name, head in heads.items()
+    }
+    times = seconds(jobs, device, 3 * rounds)
+    rows = [[n, f"{t:.3f}", f"{t / times['DeepLab-ASPP baseline']:.3f}"] for n, t in times.items()]
+    show("Inference with ResNet-50, one 512² image, fp32", ["Model", "Seconds", "Ratio"], rows)
+
+
+PARTS = {
+    "loss": bench_loss,
+    "growth": bench_growth,
+    "sizes": bench_sizes,
+    "heads": bench_heads,
+    "gate": bench_gate,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default)
+    parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS))
+    parser.add_argument("--rounds", type=int, default=2)
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", module="mmseg")
+    init_default_scope("mmseg")
+    torch.manual_seed(0)
+    print(hardware(args.device))
+    for name in args.only:
+        PARTS[name](args.device, args.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""The CamVid study. Stop it at any time: the same command goes on from there."""
+
+import argparse
+import re
+import statistics
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from mmengine import Config
+from mmengine.device import get_device
+from mmengine.registry import init_default_scope
+from mmseg.registry import MODELS
+
+from mmseg_moe.apis import train
+from mmseg_moe.apis.configs import start_at_stage_two
+from mmseg_moe.checkpoints import latest_checkpoint
+from mmseg_moe.engine.precision import has_fast_bfloat16
+
+from .measure import hardware, seconds
+from .record import ROOT, Record, fill_in, markdown
+from .study_models import SEARCHED, TWO_STAGE, study_config
+
+SEEDS = (0, 1, 2)
+RATES = (2.5e-4, 5e-4, 1e-3)
+SHIPPED_RATE = 5e-4
+MODELS_IN_STUDY = (*SEARCHED, *TWO_STAGE)
+
+
+class Study:
+    def __init__(self, record: Record, steps: int, data_root: str | None, work_dir: Path) -> None:
+        self.record, self.steps, self.data_root, self.work_dir = record, steps, data_root, work_dir
+
+    def _config(self, name: str, rate: float, seed: int, label: str = "") -> Config:
+        cfg = study_config(name, self.data_root, self.steps)
+        folder = re.sub(r"[^\w.+]+", "_", f"{name} {label} {self.steps} {rate} {seed}")
+        cfg.update(work_dir=str(self.work_dir / folder), resume=True, log_level="ERROR")
+        cfg.optim_wrapper.optimizer.lr, cfg.randomness.seed = rate, seed
+        cfg.train_cfg.val_interval = cfg.default_hooks.checkpoint.interval = self.steps
+        cfg.default_hooks.gate_monitor = None
+        cfg.val_cfg.fp16 = has_fast_bfloat16(get_device())
+        return cfg
+
+    def _stage_one(self, name: str, seed: int) -> str:
+        baseline = "FCN baseline" if name.startswith("FCN") else "DeepLab-ASPP baseline"
+        cfg = self._config(baseline, SHIPPED_RATE, seed, "stage 1")
+        if not latest_checkpoint(cfg.work_dir):
+            cfg.train_cfg.max_iters = self.steps // 2
+            cfg.custom_hooks[0].switch_at = cfg.param_scheduler.switch_at = 1.0
+            cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+            train(cfg)
+        return cfg.work_dir
+
+    def _train(self, name: str, rate: float, seed: int) -> dict:
+        cfg = self._config(name, rate, seed)
+        if name in TWO_STAGE:
+            start_at_stage_two(cfg, self._stage_one(name, seed))
+            cfg.randomness.seed += 100  # or stage 2 would see stage 1's batches again
+        runner = train(cfg)
+        if "val/mIoU" not in runner.message_hub.log_scalars:  # stopped after its last save
+            runner.val()
+        scalars = runner.message_hub.log_scalars
+        return {key: float(scalars[f"val/{key}"].current()) for key in ("mIoU", "aAcc", "mAcc")}
+
+    def result(self, name: str, rate: float, seed: int) -> dict:
+        job = partial(self._train, name, rate, seed)
+        return self.record.once(job, model=name, steps=self.steps, lr=rate, seed=seed)
+
+    def best_rate(self, name: str) -> float:
+        if name not in SEARCHED:
+            return SHIPPED_RATE
+        return max(RATES, key=lambda rate: self.result(name, rate, SEEDS[0])["mIoU"])
+
+    def scores(self, name: str) -> list[float]:
+        return [self.result(name, self.best_rate(name), seed)["mIoU"] for seed in SEEDS]
+
+    def tables(self) -> dict[str, str]:
+        costs = self.record.once(measure_costs, model="costs")
+
+        def row(name: str) -> list:
+            scores = self.scores(name)
+            spread = f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
+            return [name, spread, costs["parameters"][name], costs["ms"][name]]
+
+        def gain(name: str) -> str:
+            baseline = "FCN baseline" if name.startswith("FCN") else "DeepLab-ASPP baseline"
+            gains = [a - b for a, b in zip(self.scores(name), self.scores(baseline), strict=True)]
+            return "" if name == baseline else ", ".join(f"{gain:+.1f}" for gain in gains)
+
+        header = ["Model", "val mIoU", "M parameters", "ms"]
+        search = {
+            name: " / ".join(f"{self.result(name, rate, 0)['mIoU']:.1f}" for rate in RATES)
+            for name in SEARCHED
+        }
+        return {
+            "peers": markdown(
+                [*header, "Seed 0 at each rate"], [[*row(n), search[n]] for n in SEARCHED]
+            ),
+            "paper": markdown([*header, "Gain by seed"], [[*row(n), gain(n)] for n in TWO_STAGE]),
+        }
+
+
+@torch.no_grad()
+def measure_costs() -> dict:
+    """Whole models, less any auxiliary head, on one 480×360 frame in fp32."""
+    device, jobs, parameters = get_device(), dict[str, Callable](), {}
+    frame = torch.randn(1, 3, 360, 480, device=device)
+    for name in MODELS_IN_STUDY:
+        model = MODELS.build({**study_config(name).model, "auxiliary_head": None}).to(device).eval()
+        parameters[name] = round(sum(p.numel() for p in model.parameters()) / 1e6, 2)
+        jobs[name] = partial(model, frame, mode="predict")
+    times = {name: round(1000 * time) for name, time in seconds(jobs, device, 10).items()}
+    return {"hardware": hardware(device), "parameters": parameters, "ms": times}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-root")
+    parser.add_argument("--steps", type=int, default=240)
+    parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/study"))
+    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results/camvid.jsonl")
+    parser.add_argument("--only", nargs="+", choices=MODELS_IN_STUDY, help="and write no tables")
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", module="mmseg|mmengine")
+    init_default_scope("mmseg")
+    study = Study(Record(args.results), args.steps, args.data_root, args.work_dir)
+    for name in args.only or MODELS_IN_STUDY:
+        study.scores(name)
+    if not args.only:
+        tables = study.tables()
+        print(*tables.values(), sep="\n\n")
+        fill_in("results.md", tables)
+
+
+if __name__ == "__main__":
+    main()

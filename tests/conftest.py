@@ -1,0 +1,43 @@
+import logging
+
+import pytest
+import torch
+
+import mmseg_moe  # noqa: F401  (before MMSeg, which needs it on mmcv-lite)
+
+# isort: split
+from mmengine.registry import init_default_scope
+from support import tiny_config
+
+from mmseg_moe.apis import train
+from mmseg_moe.datasets.drawn_scenes import write_scenes
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    init_default_scope("mmseg")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging, "raiseExceptions", False)  # old loggers hold closed streams
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scenes")
+    write_scenes(root, {"train": 12, "val": 5}, size=48)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, scenes):
+    """The config of a finished tiny run. Its checkpoints are in ``work_dir``."""
+    cfg = tiny_config(scenes, tmp_path_factory.mktemp("trained"), 30)
+    train(cfg)
+    return cfg

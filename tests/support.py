@@ -1,0 +1,136 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from mmengine import ConfigDict
+from mmengine.structures import PixelData
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from PIL import Image
+
+from mmseg_moe.apis import load_config
+from mmseg_moe.apis.configs import dataset_configs
+from mmseg_moe.datasets.drawn_scenes import CLASSES, PALETTE
+from mmseg_moe.layers import Gate
+
+REPO = Path(__file__).resolve().parents[1]
+TINY_RESNET = dict(type="ResNet", depth=18, stem_channels=4, base_channels=4)
+WIDTHS = (4, 8, 16, 32)
+HEADS = {
+    "moe": dict(type="MoESPHead", in_channels=16, in_index=2, dilations=(1, 2, 3)),
+    "cf": dict(
+        type="MoESPHead", in_channels=16, in_index=2, gate="common_features", gate_channels=8
+    ),
+    "ef": dict(
+        type="MoESPHead", in_channels=16, in_index=2, gate="expert_features", gate_channels=8
+    ),
+    "aspp": dict(type="MoESPHead", in_channels=16, in_index=2, gate=None),
+    "ahfa": dict(type="AHFAHead", in_channels=[8, 16, 32], in_index=[1, 2, 3]),
+    "fcn": dict(type="AHFAHead", in_channels=[16, 32], in_index=[2, 3], adaptive=False),
+    "plus": dict(
+        type="MoESPPlusHead",
+        in_channels=[4, 8, 16],
+        in_index=[0, 1, 2],
+        skip_channels=8,
+        reduce_channels=8,
+    ),
+    "mediated": dict(type="MediatedHead", in_channels=16, in_index=2, late_channels=8),
+}
+
+
+def head_config(name, num_classes=5, **changes):
+    config = dict(HEADS[name], channels=8, num_classes=num_classes, dropout_ratio=0.0)
+    if name == "mediated":
+        classes = list(range(num_classes))
+        config["groups"] = dict(even=classes[::2], odd=classes[1::2])
+    return {**config, **changes}
+
+
+def open_gates(model):
+    """Give the parts that start at zero some weights, as training would."""
+    for name, module in model.named_modules():
+        if isinstance(module, Gate) or name.endswith(("score", "scores", "confidences")):
+            for parameter in module.parameters():
+                torch.nn.init.normal_(parameter, std=0.3)
+    return model
+
+
+def build_head(name, **changes):
+    return open_gates(MODELS.build(head_config(name, **changes)))
+
+
+def build_segmentor(head, type="LeanEncoderDecoder", **changes):
+    preprocessor = dict(type="SegDataPreProcessor", size_divisor=1)
+    config = dict(backbone=TINY_RESNET, decode_head=head, data_preprocessor=preprocessor)
+    config = {"type": type, "test_cfg": dict(mode="whole"), **config, **changes}
+    return open_gates(MODELS.build(ConfigDict(config)))
+
+
+def features(batch=2, height=37, width=45):
+    return [
+        torch.randn(batch, channels, -(-height // channels), -(-width // channels))
+        for channels in WIDTHS  # each level's stride equals its width
+    ]
+
+
+def labelled(batch=2, height=37, width=45, classes=5):
+    labels = torch.randint(classes, (batch, height, width))
+    labels[:, : height // 5] = 255
+    return labels, [SegDataSample(gt_sem_seg=PixelData(data=label[None])) for label in labels]
+
+
+def total(losses):
+    return sum(value for name, value in losses.items() if "loss" in name)
+
+
+def tiny_config(data_root, work_dir, steps=8, **options):
+    """The demo's config, smaller and in fp32. In ``options``, ``__`` stands for a dot."""
+    changes = {
+        "model.backbone": dict(stem_channels=4, base_channels=4),
+        "model.decode_head": dict(in_channels=8, channels=8, gate_channels=4, num_classes=5),
+        "optim_wrapper.type": "OptimWrapper",
+        "train_dataloader.batch_size": 2,
+    }
+    cfg = load_config(
+        "_base_/demo.py", data_root=data_root, work_dir=work_dir, options=changes, max_iters=steps
+    )
+    for dataset in dataset_configs(cfg):
+        dataset.metainfo = dict(classes=CLASSES, palette=PALETTE)
+    cfg.default_hooks.checkpoint.interval = cfg.train_cfg.val_interval = steps
+    cfg.log_level = "ERROR"
+    cfg.merge_from_dict({key.replace("__", "."): value for key, value in options.items()})
+    return cfg
+
+
+def save(path, pixels, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(pixels) if isinstance(pixels, np.ndarray) else pixels).save(path, **options)
+    return path
+
+
+def noise(height=12, width=16, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
+
+
+def run(*command, check=True, **env):
+    env = {**os.environ, "PYTHON": sys.executable, "OMP_NUM_THREADS": "1", **env}
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=env, timeout=600
+    )
+    assert not check or result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result
+
+
+def real_data(name):
+    """A public data set below ``$MMSEG_MOE_DATA``."""
+    root = os.environ.get("MMSEG_MOE_DATA")
+    if not root or not Path(root, name).exists():
+        pytest.skip(f"$MMSEG_MOE_DATA/{name} is absent")
+    return Path(root, name)
