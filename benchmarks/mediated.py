@@ -13,8 +13,9 @@ from mmengine import Config
 
 from mmseg_moe.apis import load_config, test, train
 from mmseg_moe.apis.extend import extend
+from mmseg_moe.apis.held_out import confusion_matrix
 from mmseg_moe.apis.runs import build_test_runner
-from mmseg_moe.apis.sweep import confusion_matrix, sweep
+from mmseg_moe.apis.sweep import sweep
 from mmseg_moe.evaluation.counts import per_class
 from mmseg_moe.superclasses import cluster_confusions
 

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from mmengine.registry import init_default_scope
 from mmengine.structures import PixelData
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
@@ -144,10 +145,10 @@ def bench_heads(device: str, rounds: int) -> None:
     samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
     half = has_fast_bfloat16(device)
 
-    def step(head: nn.Module, inputs: list[Tensor]) -> None:
+    def step(head: BaseDecodeHead, inputs: list[Tensor]) -> None:
         with torch.autocast(device, torch.bfloat16, enabled=half):
             losses = head.loss(inputs, samples, None)
-        sum(value for key, value in losses.items() if "loss" in key).backward()
+        torch.stack([value for key, value in losses.items() if "loss" in key]).sum().backward()
         for tensor in (*head.parameters(), *inputs):
             tensor.grad = None
 

@@ -66,7 +66,7 @@ def cluster_confusions(confusion: np.ndarray, classes: Sequence[str], count: int
     np.fill_diagonal(affinity, 0)
     labels = SpectralClustering(count, affinity="precomputed", random_state=0).fit_predict(affinity)
     return {
-        f"cluster{number}": [classes[i] for i in np.flatnonzero(labels == label)]
+        f"cluster{number}": [classes[i] for i in np.flatnonzero(labels == label).tolist()]
         for number, label in enumerate(dict.fromkeys(labels))
     }
 

@@ -38,6 +38,9 @@ def check_config(cfg: Config) -> dict[str, list[Report]]:
 def describe(reports: dict[str, list[Report]]) -> str:
     table, notes = PrettyTable(align="r"), []
     for split, parts in reports.items():
+        if not parts:
+            notes.append(f"Not checked: {split}, whose loaders are not those of images and masks")
+            continue
         if not table.field_names:
             classes = [*parts[0].classes, "(void)"]
             table.add_column("Class", classes, align="l")

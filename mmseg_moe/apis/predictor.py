@@ -8,17 +8,17 @@ import torch
 from mmengine import ConfigDict, DefaultScope
 from mmengine.dataset import Compose
 from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
+from mmengine.model import BaseModel, revert_sync_batchnorm
 from mmseg.registry import MODELS
 from PIL import Image
-from torch import nn
 
 from ..checkpoints import config_from_json, read_checkpoint, require_fit
 from ..checkpoints.stored_config import inference_parts
 from ..datasets.images import MAX_PIXELS, read_image
-from ..engine.inspection import explain_image
+from ..datasets.transforms import KNOWN_LOADERS
 from ..errors import InputError
 from ..models import ExplainableHead, MediatedClassifier
+from ..models.explaining import explain_image
 from ..visualization.explanation import draw_explanation
 from ..visualization.label_maps import palette_of
 from .configs import load_config
@@ -37,10 +37,12 @@ class Predictor:
         config: What it was built from: ``model`` and ``test_pipeline``.
     """
 
-    def __init__(self, model: nn.Module, config: dict, dataset_meta: dict) -> None:
+    def __init__(self, model: BaseModel, config: dict, dataset_meta: dict) -> None:
         self.model, self.config = model, config
         self.classes, self.palette = list(dataset_meta["classes"]), palette_of(dataset_meta)
-        steps = [step for step in config["test_pipeline"] if not step["type"].startswith("Load")]
+        steps = [step for step in config["test_pipeline"] if step["type"] not in KNOWN_LOADERS]
+        if other := [step["type"] for step in steps if step["type"].startswith("Load")]:
+            raise InputError(f"This model reads its input with {other[0]}: use MMSeg's own API")
         self._pipeline = Compose(steps)
 
     @property

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from mmseg.models import EncoderDecoder
 from torch import Tensor, nn
 
 from ..checkpoints import FORMAT_VERSION, config_to_json, write_safetensors
@@ -43,7 +44,7 @@ def publish(predictor: Predictor, out: str | Path, *, half: bool = False) -> Pat
 class _FromPixels(nn.Module):
     """RGB from 0 to 255 in, logits of the same size out."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: EncoderDecoder) -> None:
         super().__init__()
         self.model = model
 

@@ -1,6 +1,5 @@
 """Accuracy and cost over the threshold T (Mediated Experts, Figures 3 and 4, Table 3)."""
 
-import copy
 import json
 import time
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from mmengine import Config
-from mmengine.runner import Runner
+from mmseg.models import EncoderDecoder
 from prettytable import PrettyTable
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
@@ -21,6 +20,7 @@ from ..evaluation.counts import count_pixels, summary
 from ..layers.mediation import Verdict, judge, mediate
 from ..models import MediatedClassifier, MediatedHead
 from ..visualization.sweep import plot_sweep
+from .held_out import held_out_loader
 from .runs import build_test_runner
 
 THRESHOLDS = (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, float("inf"))
@@ -62,7 +62,7 @@ def _sweep_classifier(
     model: MediatedClassifier, loader: DataLoader, thresholds: Sequence[float], timed: bool
 ) -> list[dict]:
     """Run every network once, and apply the rule to the stored answers at each T."""
-    stored, labels, batches = [], [], []
+    stored, labels, batches = [], [], list[Tensor]()
     for step, data in enumerate(loader):
         data = model.data_preprocessor(data)
         shared = model.extract_shared(data["inputs"])
@@ -74,7 +74,7 @@ def _sweep_classifier(
             batches += list(data["inputs"][step % 16 :: 16].clone())
     scores, mediator, *answers = (torch.cat(column) for column in zip(*stored, strict=True))
     images = torch.stack(batches)[
-        torch.randperm(len(batches), generator=torch.manual_seed(0))[:256]
+        torch.randperm(len(batches), generator=torch.Generator().manual_seed(0))[:256]
     ]
 
     rows = []
@@ -95,11 +95,13 @@ def _sweep_classifier(
     return rows
 
 
-def _sweep_head(model: nn.Module, loader: DataLoader, thresholds: Sequence[float]) -> list[dict]:
+def _sweep_head(
+    model: EncoderDecoder, loader: DataLoader, thresholds: Sequence[float]
+) -> list[dict]:
     """The backbone runs once for each image, and the head once for each T."""
-    head, classes = model.decode_head, len(loader.dataset.metainfo["classes"])
+    head, classes = model.decode_head, model.num_classes
     counts = np.zeros((len(thresholds), 3, classes), np.int64)
-    contested, timed = np.zeros(len(thresholds)), []
+    contested, timed = np.zeros(len(thresholds)), list[Sequence[Tensor]]()
     for data in loader:
         data = model.data_preprocessor(data)
         features = model.extract_feat(data["inputs"])
@@ -148,15 +150,7 @@ def sweep(
     result: dict = {}
     if isinstance(model, MediatedClassifier) and model.variant == "mediated":
         result["val"] = _sweep_classifier(model, loader, thresholds, timed=True)
-        train_data = runner.cfg.train_dataloader.dataset
-        if train_data.get("holdout"):
-            held_out = copy.deepcopy(runner.cfg.test_dataloader)
-            held_out.dataset = {
-                **train_data,
-                "held_out": True,
-                "pipeline": held_out.dataset.pipeline,
-            }
-            loader = Runner.build_dataloader(held_out)
+        if loader := held_out_loader(runner.cfg):
             result["held_out"] = _sweep_classifier(model, loader, thresholds, timed=False)
             result["chosen_T"] = choose_threshold(result["held_out"])
     elif isinstance(getattr(model, "decode_head", None), MediatedHead):
@@ -167,27 +161,3 @@ def sweep(
     Path(out, "sweep.json").write_text(json.dumps(result, indent=1).replace("Infinity", "1e999"))
     plot_sweep(result["val"], Path(out, "sweep.png"))
     return result
-
-
-@torch.no_grad()
-def confusion_matrix(cfg: Config, checkpoint: str | Path) -> tuple[np.ndarray, list[str]]:
-    """A classifier's confusions on the images held out from training, or else on val."""
-    cfg = copy.deepcopy(cfg)
-    if cfg.train_dataloader.dataset.get("holdout"):
-        pipeline = cfg.test_dataloader.dataset.pipeline
-        cfg.test_dataloader.dataset = {
-            **cfg.train_dataloader.dataset,
-            "held_out": True,
-            "pipeline": pipeline,
-        }
-    runner = build_test_runner(cfg, checkpoint)
-    model, loader = runner.model.eval(), runner.test_dataloader
-    if not isinstance(model, MediatedClassifier):
-        raise InputError("Clustering needs a classifier")
-    runner.load_or_resume()
-    confusion = np.zeros((len(model.classes),) * 2)
-    for data in loader:
-        for sample in model.test_step(data):
-            # Probabilities, not votes: a few images of each class then still fill the matrix.
-            confusion[sample.gt_label] += sample.pred_score.cpu().numpy()
-    return confusion, model.classes

@@ -50,9 +50,9 @@ def _download(url: str) -> Path:
     return path
 
 
-def locate_checkpoint(name: str | Path) -> Path:
+def locate_checkpoint(model: str | Path) -> Path:
     """Resolve a file, a work directory, a published folder, a zoo name or an address."""
-    name = str(name)
+    name: str = str(model)
     if name.startswith("hf://"):
         return _download_from_hub(name)
     if name.startswith("open-mmlab://"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..apis import extend as extending
 from ..apis import sweep as sweeping
 from ..apis.configs import scale_schedule
+from ..apis.held_out import confusion_matrix
 from ..datasets.class_folders import class_names
 from ..errors import InputError
 from ..files import atomic_write, require_absent
@@ -42,7 +43,7 @@ def superclasses(args: Namespace) -> None:
         classes = class_names(Path(data.data_root, data.split))
         groups = split_by_ancestor(args.wordnet, classes, args.ancestor)
     else:
-        groups = cluster_confusions(*sweeping.confusion_matrix(cfg, args.checkpoint), args.count)
+        groups = cluster_confusions(*confusion_matrix(cfg, args.checkpoint), args.count)
     with atomic_write(args.out) as stream:
         stream.write(json.dumps(groups, indent=1).encode())
     print(f"Wrote {args.out}:", ", ".join(f"{n} ({len(group)})" for n, group in groups.items()))

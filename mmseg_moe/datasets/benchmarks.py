@@ -36,7 +36,8 @@ class VOCScenes(SceneDataset):
     )
     SOURCE = (
         "Get VOC 2012 from http://host.robots.ox.ac.uk/pascal/VOC/voc2012/ and see "
-        "docs/datasets.md for SBD.\nTo train without SBD: --cfg-options 'train_dataloader.dataset.extra_splits=[]'"
+        "docs/datasets.md for SBD.\n"
+        "To train without SBD: --cfg-options 'train_dataloader.dataset.extra_splits=[]'"
     )
 
 

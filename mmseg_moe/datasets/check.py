@@ -23,7 +23,7 @@ from .pairs import Pair
 from .problems import DataProblem
 from .scenes import SceneDataset
 from .stock import stock_coding, stock_misreading, stock_pairs
-from .transforms import LoadSceneMask
+from .transforms import KNOWN_LOADERS, LoadSceneMask
 
 
 @dataclass
@@ -45,6 +45,12 @@ def member_datasets(dataset: Any) -> Iterator[BaseSegDataset]:
     else:
         for member in getattr(dataset, "datasets", ()):
             yield from member_datasets(member)
+
+
+def is_checkable(dataset: BaseSegDataset) -> bool:
+    """False for volumes, depth maps and whatever else has loaders that we cannot speak for."""
+    names = [type(step).__name__ for step in dataset.pipeline.transforms]
+    return all(name in KNOWN_LOADERS for name in names if name.startswith("Load"))
 
 
 def map_files(read: Callable, items: Sequence, label: str) -> Iterator:

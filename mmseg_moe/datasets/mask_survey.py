@@ -36,7 +36,8 @@ class MaskSurvey:
         numbers, counts = mask.numbers or [], mask.counts.tolist()
         self.in_colour |= mask.numbers is None
         self.mixes_255_with_objects |= 255 in numbers and not set(numbers) <= {0, 255}
-        for values, totals in ((numbers, self.numbers), (mask.colours, self.colours)):
+        readings: list[tuple] = [(numbers, self.numbers), (mask.colours, self.colours)]
+        for values, totals in readings:
             for value, count in zip(values, counts, strict=False):
                 totals[value] += count
                 self.example.setdefault(value, mask.path)

@@ -56,7 +56,6 @@ class SceneDataset(BaseSegDataset):
             self.mask_coding = self._index_coding(ignore_index, kwargs.get("metainfo") or {})
         else:
             self.mask_coding = MaskCoding.from_values(mask_values, classes)
-        self._metainfo["image_root"] = self.data_prefix["img_path"]
         if not lazy_init:
             self.full_init()
 
@@ -65,7 +64,8 @@ class SceneDataset(BaseSegDataset):
         coding = MaskCoding.from_indices(
             len(stored["classes"]), stored.get("palette", ()), ignore_index, self.reduce_zero_label
         )
-        for table in (coding.by_number, coding.by_colour) if self.label_map else ():
+        tables: list[dict] = [coding.by_number, coding.by_colour] if self.label_map else []
+        for table in tables:  # a subset of the data set's classes
             table.update({key: self.label_map.get(label, VOID) for key, label in table.items()})
         return coding
 

@@ -6,6 +6,8 @@ from ..errors import InputError
 from .images import read_image, require_same_size
 from .masks import read_raw_mask
 
+KNOWN_LOADERS = ("LoadSceneImage", "LoadSceneMask", "LoadImageFromFile", "LoadAnnotations")
+
 
 @TRANSFORMS.register_module()
 class LoadSceneImage(BaseTransform):

@@ -1,11 +1,12 @@
 from .checkpoint_hook import AtomicCheckpointHook
-from .guards import CheckpointFitHook, DataCheckHook, FiniteLossHook
-from .inspection import ExpertReportHook, GateMonitorHook, SavePredictionsHook
+from .gate_monitor import GateMonitorHook
+from .guards import CheckpointFitHook, DataCheckHook, FiniteLossHook, SameBuffersHook
 from .loop import ResumableTrainLoop
 from .phases import MediatedPhaseHook
 from .precision import BFloat16OptimWrapper
 from .runner import SafeRunner
 from .stages import TwoStageHook, TwoStagePolyLR
+from .test_outputs import ExpertReportHook, SavePredictionsHook
 
 __all__ = [
     "AtomicCheckpointHook",
@@ -18,6 +19,7 @@ __all__ = [
     "MediatedPhaseHook",
     "ResumableTrainLoop",
     "SafeRunner",
+    "SameBuffersHook",
     "SavePredictionsHook",
     "TwoStageHook",
     "TwoStagePolyLR",

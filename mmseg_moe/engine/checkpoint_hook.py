@@ -46,8 +46,8 @@ class AtomicCheckpointHook(CheckpointHook):
             number = path.name.removeprefix(before).removesuffix(after)
             if number.isdecimal() and int(number) <= step:
                 saved[int(number)] = path
-        for number in sorted(saved)[: -self.max_keep_ckpts]:
-            saved[number].unlink()
+        for old in sorted(saved)[: -self.max_keep_ckpts]:
+            saved[old].unlink()
 
     def _save_best_checkpoint(self, runner: Runner, metrics: dict) -> None:
         # The parent deletes the previous best before it saves, so hide those paths from it.

@@ -4,25 +4,30 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import broadcast, broadcast_object_list, is_main_process
 from mmengine.hooks import Hook
+from mmengine.model import BaseModel
 from mmengine.runner import BaseLoop, Runner
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import HOOKS
-from torch import nn
 
 from ..checkpoints import require_fit
 from ..datasets import ClassFolderDataset, SceneDataset
-from ..datasets.check import Report, check_class_folders, check_dataset, member_datasets
+from ..datasets.check import (
+    Report,
+    check_class_folders,
+    check_dataset,
+    is_checkable,
+    member_datasets,
+)
 from ..datasets.masks import VOID
 from ..datasets.problems import DataProblem, refuse
 from ..errors import InputError
 from ..layers import Gate
-from ..superclasses import class_groups
 from .unwrap import bare_model
 
 
-def config_problems(model: nn.Module, dataset: Any, metrics: Sequence) -> Iterator[DataProblem]:
+def config_problems(model: BaseModel, dataset: Any, metrics: Sequence) -> Iterator[DataProblem]:
     """Where the model, the data set and the metrics disagree about classes or void."""
     classes = len(dataset.metainfo.get("classes") or ())
     heads = [module for module in model.modules() if isinstance(module, BaseDecodeHead)]
@@ -41,22 +46,18 @@ def config_problems(model: nn.Module, dataset: Any, metrics: Sequence) -> Iterat
             yield DataProblem("config", cause, f"Set it to {void}")
 
 
-def check_data(model: nn.Module, dataset: Any, metrics: Sequence, reuse: bool) -> Iterator[Report]:
+def check_data(model: BaseModel, dataset: Any, metrics: Sequence, reuse: bool) -> Iterator[Report]:
     if isinstance(dataset, ClassFolderDataset):
         report = check_class_folders(dataset, reuse=reuse)
-        class_groups(
-            {
-                name: [model.classes[k] for k in group]
-                for name, group in zip(model.names, model.groups, strict=True)
-            },
-            report.classes,
-        )
-        if list(report.classes) != model.classes:
-            cause = "the model and the data number their classes differently"
-            report.problems.append(DataProblem("config", cause, "Give both the same `classes`"))
+        if orphans := [name for name in report.classes if name not in model.classes]:
+            cause = f"these classes are in no superclass: {orphans}"
+            report.problems.append(DataProblem(dataset.folder, cause, "Add each to one"))
+        elif list(report.classes) != model.classes:
+            cause = f"its classes are {list(report.classes)}, and the model's are {model.classes}"
+            report.problems.append(DataProblem(dataset.folder, cause, "Make them the same"))
         yield report
     head = next((m for m in model.modules() if isinstance(m, BaseDecodeHead)), None)
-    for member in member_datasets(dataset):
+    for member in filter(is_checkable, member_datasets(dataset)):
         report = check_dataset(
             member, ignore_index=getattr(head, "ignore_index", VOID), reuse=reuse
         )
@@ -132,3 +133,12 @@ class FiniteLossHook(Hook):
                 f"The loss is {float(outputs['loss'].detach())} at iteration {runner.iter + 1}. "
                 "Training has stopped, and saved checkpoints are intact. Try a lower learning rate."
             )
+
+
+@HOOKS.register_module()
+class SameBuffersHook(Hook):
+    """Validates on every rank with the BatchNorm statistics of rank 0, which are the ones saved."""
+
+    def before_val(self, runner: Runner) -> None:
+        for buffer in runner.model.buffers():
+            broadcast(buffer)

@@ -36,6 +36,7 @@ GUARDS = {
     "data_check": "DataCheckHook",
     "checkpoint_fit": "CheckpointFitHook",
     "finite_loss": "FiniteLossHook",
+    "same_buffers": "SameBuffersHook",
 }
 
 
@@ -68,6 +69,8 @@ class SafeRunner(Runner):
     Besides mmengine's settings, it reads ``fine_tune_from``, ``extend_from`` and
     ``allow_partial_pretrained``.
     """
+
+    _has_loaded: bool
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "SafeRunner":
@@ -144,7 +147,7 @@ class SafeRunner(Runner):
         self._has_loaded = True
         self.logger.info(f"Loaded {filename}")
         meta, loop = checkpoint["meta"], self._train_loop
-        if hasattr(loop, "dataloader"):  # the classes were compared; paths may differ
+        if hasattr(loop, "dataloader"):  # the classes were compared; spare a false alarm
             meta["dataset_meta"] = getattr(loop.dataloader.dataset, "metainfo", None)
         return checkpoint
 
@@ -174,7 +177,7 @@ class SafeRunner(Runner):
                 "seed": self.seed,
                 "mmseg_moe_format": FORMAT_VERSION,
                 "mmseg_moe_config": config_to_json(self.cfg),
-                "dataset_meta": {k: v for k, v in dataset_meta.items() if k != "image_root"},
+                "dataset_meta": dataset_meta,
             },
             "state_dict": state,
             "message_hub": {

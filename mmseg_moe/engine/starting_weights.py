@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from mmengine.logging import print_log
+from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from ..checkpoints import locate_checkpoint, read_checkpoint, require_fit
@@ -13,7 +14,7 @@ from ..layers import Gate
 from ..layers.mediation import ClassTable
 
 
-def _modules(model: nn.Module) -> list[nn.Module]:
+def _modules(model: nn.Module) -> list[BaseModule]:
     return [*model.modules(), *filter(None, [getattr(model, "initial_network", None)])]
 
 

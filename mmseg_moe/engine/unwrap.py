@@ -1,9 +1,8 @@
-from mmengine.model import BaseTTAModel, is_model_wrapper
+from mmengine.model import BaseModel, BaseTTAModel, is_model_wrapper
 from mmengine.runner import Runner
-from torch import nn
 
 
-def bare_model(runner: Runner) -> nn.Module:
+def bare_model(runner: Runner) -> BaseModel:
     """The runner's model without its DDP and TTA wrappers."""
     model = runner.model
     while is_model_wrapper(model) or isinstance(model, BaseTTAModel):

@@ -1,5 +1,6 @@
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -103,7 +104,7 @@ class MediatedClassifier(BaseModel):
         self.shared = nn.Sequential(*layers[:shared_layers])
         self.mediator = branch(len(self.classes))
         groups = [] if variant == "single" else self.groups
-        self.experts = nn.ModuleList(branch(len(group)) for group in groups)
+        self.experts: Any = nn.ModuleList(branch(len(group)) for group in groups)
         self.router = branch(len(groups)) if variant == "branching" else None
         self.confidences = nn.ModuleList(
             nn.Linear(widths[confidence_layer - 1], len(groups))

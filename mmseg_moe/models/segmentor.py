@@ -70,7 +70,9 @@ class LeanEncoderDecoder(EncoderDecoder):
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         return super().extract_feat(inputs)
 
-    def _head_losses(self, head: nn.Module, features: list[Tensor], samples: SampleList) -> dict:
+    def _head_losses(
+        self, head: BaseDecodeHead, features: list[Tensor], samples: SampleList
+    ) -> dict:
         if not _inherits(head, "loss", "loss_by_feat"):
             return head.loss(features, samples, self.train_cfg)
         return decode_losses(head, head(features), head._stack_batch_gt(samples)[:, 0])[0]

@@ -43,7 +43,7 @@ def _exp(x: Any) -> Any:
     series = F32(1 / 720) * r + F32(1 / 120)
     series = (series * r + F32(1 / 24)) * r + F32(1 / 6)
     series = ((series * r + F32(1 / 2)) * r + F32(1)) * r + F32(1)
-    return series * _power_of_two(biased)
+    return series * _power_of_two(biased)  # type: ignore[call-arg]
 
 
 @numba.njit(**OPTIONS)

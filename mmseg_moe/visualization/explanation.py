@@ -54,7 +54,7 @@ def draw_explanation(
     map_rows = -(-len(maps) // columns)
     heights = [4 * aspect + 1.2, map_rows * (11 / columns * aspect + 0.4)]
     figure = Figure(figsize=(12, sum(heights)), dpi=100, layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=heights)
+    top, bottom = figure.subfigures(2, height_ratios=heights, squeeze=False).flat
     scene, prediction, winner = top.subplots(1, 3)
     scene.imshow(rgb)
     prediction.imshow(overlay(rgb, labels, palette))
@@ -64,7 +64,7 @@ def draw_explanation(
         (prediction, [classes[k] for k in shown], [palette[k] for k in shown]),
         (winner, rivals, rival_colours),
     ):
-        patches = [Patch(color=np.divide(colour, 255)) for colour in colours]
+        patches = [Patch(color=f"#{bytes(colour).hex()}") for colour in colours]
         legend = axes.legend(
             patches, [""] * len(patches), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3,
             frameon=False, fontsize=9,

@@ -1,4 +1,5 @@
 import colorsys
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -64,14 +65,14 @@ def save_image(image: Image.Image, path: Path) -> None:
 
 
 class LabelFolder:
-    """Saves a data set's predictions under their images' relative names."""
+    """Saves a data set's predictions under their images' names, relative to ``root`` if given."""
 
-    def __init__(self, folder: Path, dataset_meta: dict) -> None:
-        self.folder, self.meta = folder, dataset_meta
+    def __init__(self, folder: Path, dataset_meta: dict, root: Path | None = None) -> None:
+        self.folder, self.meta, self.root = folder, dataset_meta, root
         self._sources: dict[Path, Path] = {}
 
     def path_for(self, sample: dict, suffix: str = ".png") -> Path:
-        image, root = Path(sample["img_path"]), self.meta.get("image_root")
+        image, root = Path(os.path.abspath(sample["img_path"])), self.root
         name = image.relative_to(root) if root and image.is_relative_to(root) else Path(image.name)
         path = self.folder / name.with_suffix(suffix)
         if self._sources.setdefault(path, image) != image:

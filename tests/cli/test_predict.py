@@ -59,12 +59,14 @@ def test_a_second_run_into_the_input_folder_skips_its_own_outputs(predict):
     assert files("in") == ["masks/x.png", "overlays/x.jpg", "x.png"]
 
 
-def test_test_saves_every_image(trained):
+def test_test_saves_every_image_under_its_relative_name(trained):
+    for folder in "ab":
+        save(f"data/images/val/{folder}/0.jpg", noise())
+        save(f"data/masks/val/{folder}/0.png", noise()[..., 0] % 5)
     trained.dump("config.py")
-    assert (
-        main(["test", "config.py", trained.work_dir, "--out", "labels", "--show-dir", "shown"]) == 0
-    )
-    assert files("labels") == [f"000{index}.png" for index in range(5)] and len(files("shown")) == 5
+    options = ["--data-root", "data", "--out", "labels", "--show-dir", "shown"]
+    assert main(["test", "config.py", trained.work_dir, *options]) == 0
+    assert files("labels") == ["a/0.png", "b/0.png"] and files("shown") == ["a/0.jpg", "b/0.jpg"]
 
 
 def test_the_demo_ends_with_a_table_and_a_picture(capsys):

@@ -56,10 +56,9 @@ def launch(script, *arguments):
 
 
 def test_two_ranks_end_with_equal_weights_and_count_each_image_once(scenes):
-    cfg = tiny_config(scenes, "run", model__decode_head__norm_cfg__type="SyncBN")
-    expected = cfg.copy()
+    expected = tiny_config(scenes, "run")
     write_config(tiny_config(scenes, "run", model__decode_head__norm_cfg__type="SyncBN"))
-    launch("dist_train.sh", "config.py", 2)
+    validated = launch("dist_train.sh", "config.py", 2).stdout
     first, second = (torch.load(f"rank{rank}.pt", weights_only=True) for rank in (0, 1))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert first["module.decode_head.mixture.gate.output.weight"].any()
@@ -69,7 +68,8 @@ def test_two_ranks_end_with_equal_weights_and_count_each_image_once(scenes):
     ).stdout  # five images
     alone = evaluate(expected, "run", experts=True)
     for name in ("aAcc", "mIoU", "fwIoU"):
-        assert float(re.search(rf" {name}: ([\d.]+)", log)[1]) == alone[name]
+        for output in (validated, log):
+            assert float(re.search(rf" {name}: ([\d.]+)", output)[1]) == alone[name]
     assert f"oracle {alone['experts']['mIoU']['oracle']:.2f}" in log
     assert len(list(Path("out").iterdir())) == 5
 

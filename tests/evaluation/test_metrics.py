@@ -22,8 +22,8 @@ def sample(prediction, label, path="a.png"):
     )
 
 
-def score(metric, samples, classes, **meta):
-    metric.dataset_meta = dict(classes=[str(index) for index in range(classes)], **meta)
+def score(metric, samples, classes):
+    metric.dataset_meta = dict(classes=[str(index) for index in range(classes)])
     metric.process({}, samples)
     return metric.evaluate(len(samples))
 
@@ -77,10 +77,10 @@ def test_a_stray_label_names_the_file():
         score(SceneParsingMetric(), [sample([[0]], [[11]])], 11)
 
 
-def test_outputs_keep_their_folders():
-    samples = [sample([[value]], [[0]], f"images/{name}/0.jpg") for value, name in enumerate("ab")]
-    score(SceneParsingMetric(output_dir="out"), samples, 2, image_root="images")
-    assert [np.asarray(Image.open(f"out/{name}/0.png")).item() for name in "ab"] == [0, 1]
+def test_outputs_never_overwrite_each_other():
+    samples = [sample([[1]], [[0]], f"images/{name}/0.jpg") for name in "ab"]
+    score(SceneParsingMetric(output_dir="out"), samples[:1], 2)
+    assert np.asarray(Image.open("out/0.png")).item() == 1
     with pytest.raises(InputError, match="would both be saved"):
         score(SceneParsingMetric(output_dir="out"), samples, 2)
 

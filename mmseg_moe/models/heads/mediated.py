@@ -102,7 +102,7 @@ class MediatedHead(ExplainableHead):
             return _pointwise(width, late_channels, classes, self.dropout_ratio)
 
         widths, count = (self.in_channels, channels), len(self.groups)
-        self.experts = nn.ModuleList(
+        self.experts: Any = nn.ModuleList(
             PixelExpert(widths, dilations, pointwise(channels, len(group)), self.block)
             for group in self.groups
         )

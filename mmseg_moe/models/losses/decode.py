@@ -1,6 +1,7 @@
 """A head's ``loss_decode``, upsampling the logits only for the losses that need it."""
 
 from functools import cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -37,6 +38,7 @@ def decode_losses(
     modules = head.loss_decode
     losses: dict[str, Tensor] = {}
     correct = None
+    loss: Any
     for loss in modules if isinstance(modules, nn.ModuleList) else [modules]:
         if isinstance(loss, UpsampleCrossEntropyLoss):
             value, correct = loss.with_accuracy(logits, target, pixel_weight, **settings)
