@@ -16,7 +16,7 @@ from torch import Tensor
 from .geometry import Axis
 
 LANES = 64
-F32 = np.float32
+F32, U64 = np.float32, np.uint64
 # Only fused multiply-add: full fast-math would hide NaN from gradient scalers.
 OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"contract"}, "error_model": "numpy"}
 
@@ -46,6 +46,17 @@ def _exp(x: Any) -> Any:
     return series * _power_of_two(biased)  # type: ignore[call-arg]
 
 
+@numba.njit(inline="always", **OPTIONS)
+def _log(x: Any) -> Any:
+    """log(x) for x near 1 or above, likewise: x is 2ⁿ·m, and log(m) is a series in (m-1)/(m+1)."""
+    n = np.int32(F32(x * F32(math.sqrt(2))).view(np.int32) >> 23) - np.int32(127)
+    m = x * np.int32((np.int32(127) - n) << 23).view(F32)
+    s = (m - F32(1)) / (m + F32(1))
+    q = s * s
+    series = ((F32(2 / 7) * q + F32(2 / 5)) * q + F32(2 / 3)) * q + F32(2)
+    return F32(n) * F32(math.log(2)) + s * series
+
+
 @numba.njit(**OPTIONS)
 def _cells(
     logits: Any,
@@ -61,6 +72,9 @@ def _cells(
     classes, source_height = logits.shape[3], logits.shape[1]
     row_runs, column_runs = len(rows.run_bounds) - 1, len(columns.run_bounds) - 1
     weighted, need_grad = weight.size > 0, grad.size > 0
+    # The loops over pixels are scalar, so they get flat arrays and unsigned indices: no checks.
+    height, width, down = target.shape[1], target.shape[2], rows.fraction
+    target, weight, losses = target.reshape(-1), weight.reshape(-1), losses.reshape(-1)
 
     # A cell's logits are corner[0] + u·corner[1] + v·(corner[2] + u·corner[3]), and
     # line[0] + v·line[1] down one of its columns.
@@ -75,6 +89,8 @@ def _cells(
     image = np.zeros(LANES, np.int64)
     y0, y1 = np.zeros(LANES, np.int64), np.zeros(LANES, np.int64)
     x0, x1 = np.zeros(LANES, np.int64), np.zeros(LANES, np.int64)
+    origin = np.zeros(LANES, np.int64)
+    log_total, inverse = np.zeros(LANES, F32), np.zeros(LANES, F32)
     correct = 0
 
     for first in range(span[0], span[1], LANES):
@@ -84,6 +100,7 @@ def _cells(
             x0[n], x1[n] = columns.run_bounds[run], columns.run_bounds[run + 1]
             image[n], run = divmod(rest, row_runs)
             y0[n], y1[n] = rows.run_bounds[run], rows.run_bounds[run + 1]
+            origin[n] = (image[n] * height + y0[n]) * width + x0[n]
             top, bottom = logits[image[n], rows.low[y0[n]]], logits[image[n], rows.high[y0[n]]]
             left, right = columns.low[x0[n]], columns.high[x0[n]]
             for k in range(classes):
@@ -104,13 +121,13 @@ def _cells(
             line_grad[:] = 0
 
             for dy in range((y1[:used] - y0[:used]).max()):
-                label[:] = -1
+                step = dy * width + dx
+                for n in range(LANES):
+                    label[n], winner[n], peak[n], total[n], share[n] = -1, 0, -np.inf, 0, 0
                 for n in range(used):
-                    y, x = y0[n] + dy, x0[n] + dx
-                    if y < y1[n] and x < x1[n]:
-                        label[n], v[n] = target[image[n], y, x], rows.fraction[y]
+                    if y0[n] + dy < y1[n] and x0[n] + dx < x1[n]:
+                        label[n], v[n] = target[U64(origin[n] + step)], down[U64(y0[n] + dy)]
 
-                peak[:], winner[:], total[:], share[:] = -np.inf, 0, 0, 0
                 for k in range(classes):
                     for n in range(LANES):
                         score = line[0, k, n] + v[n] * line[1, k, n]
@@ -123,14 +140,16 @@ def _cells(
                         exps[k, n] = _exp(exps[k, n] - peak[n])
                         total[n] += exps[k, n]
 
+                for n in range(LANES):
+                    log_total[n], inverse[n] = _log(total[n]), F32(1) / total[n]
+                    correct += winner[n] == label[n]
                 for n in range(used):
-                    k, y, x = label[n], y0[n] + dy, x0[n] + dx
-                    if k >= 0:
-                        score = line[0, k, n] + v[n] * line[1, k, n]
-                        losses[image[n], y, x] = np.log(total[n]) + (peak[n] - score)
-                        correct += winner[n] == k
-                        share[n] = (weight[image[n], y, x] if weighted else F32(1)) / total[n]
-                        exps[k, n] -= total[n]
+                    if label[n] >= 0:
+                        true, pixel = U64(label[n]), U64(origin[n] + step)
+                        score = line[0, true, n] + v[n] * line[1, true, n]
+                        losses[pixel] = log_total[n] + (peak[n] - score)
+                        share[n] = weight[pixel] * inverse[n] if weighted else inverse[n]
+                        exps[true, n] -= total[n]
                 if need_grad:
                     for k in range(classes):
                         for n in range(LANES):
