@@ -17,7 +17,7 @@ from mmseg.registry import MODELS
 from mmseg_moe.apis import train
 from mmseg_moe.apis.configs import start_at_stage_two
 from mmseg_moe.checkpoints import latest_checkpoint
-from mmseg_moe.engine.precision import has_fast_bfloat16
+from mmseg_moe.ops.cheap_convolutions import CheapConvolutions
 
 from .measure import hardware, seconds
 from .record import ROOT, Record, fill_in, markdown
@@ -38,9 +38,8 @@ class Study:
         folder = re.sub(r"[^\w.+]+", "_", f"{name} {label} {self.steps} {rate} {seed}")
         cfg.update(work_dir=str(self.work_dir / folder), resume=True, log_level="ERROR")
         cfg.optim_wrapper.optimizer.lr, cfg.randomness.seed = rate, seed
-        cfg.train_cfg.val_interval = cfg.default_hooks.checkpoint.interval = self.steps
+        cfg.train_cfg.val_begin = cfg.default_hooks.checkpoint.interval = self.steps + 1
         cfg.default_hooks.gate_monitor = None
-        cfg.val_cfg.fp16 = has_fast_bfloat16(get_device())
         return cfg
 
     def _stage_one(self, name: str, seed: int) -> str:
@@ -59,10 +58,9 @@ class Study:
             start_at_stage_two(cfg, self._stage_one(name, seed))
             cfg.randomness.seed += 100  # or stage 2 would see stage 1's batches again
         runner = train(cfg)
-        if "val/mIoU" not in runner.message_hub.log_scalars:  # stopped after its last save
-            runner.val()
-        scalars = runner.message_hub.log_scalars
-        return {key: float(scalars[f"val/{key}"].current()) for key in ("mIoU", "aAcc", "mAcc")}
+        with CheapConvolutions():
+            metrics = runner.val()
+        return {key: float(metrics[key]) for key in ("mIoU", "aAcc", "mAcc")}
 
     def result(self, name: str, rate: float, seed: int) -> dict:
         job = partial(self._train, name, rate, seed)
@@ -104,9 +102,9 @@ class Study:
 
 @torch.no_grad()
 def measure_costs() -> dict:
-    """Whole models, less any auxiliary head, on one 480×360 frame in fp32."""
+    """Whole models, less any auxiliary head, on one 240×180 frame in fp32."""
     device, jobs, parameters = get_device(), dict[str, Callable](), {}
-    frame = torch.randn(1, 3, 360, 480, device=device)
+    frame = torch.randn(1, 3, 180, 240, device=device)
     for name in MODELS_IN_STUDY:
         model = MODELS.build({**study_config(name).model, "auxiliary_head": None}).to(device).eval()
         parameters[name] = round(sum(p.numel() for p in model.parameters()) / 1e6, 2)

@@ -4,11 +4,13 @@ from mmengine import Config
 
 from mmseg_moe.apis import load_config
 
+from .half_size import halve_frames
+
 MOE, AHFA = "moe_spnet/r18_camvid", "fcn_ahfa/r18_camvid"
 BATCH_NORM = {"type": "BN"}
-# Widths as in MMSeg's ResNet-18 configs. Its rates, up to 36, would not fit in our 32² maps.
+# Widths as in MMSeg's ResNet-18 configs. Its rates, up to 36, would not fit in our 16² maps.
 STOCK = {"in_channels": 256, "in_index": 2, "channels": 128}
-ASPP = {**STOCK, "dilations": (1, 6, 12, 18)}
+ASPP = {**STOCK, "dilations": (1, 3, 6, 9)}
 PEERS: dict[str, dict] = {
     "MMSeg FCN": {**STOCK, "type": "FCNHead"},
     "MMSeg PSP": {**STOCK, "type": "PSPHead"},
@@ -19,7 +21,7 @@ PEERS: dict[str, dict] = {
 }  # fmt: skip
 PLUS = {
     "type": "MoESPPlusHead", "in_channels": [64, 256], "in_index": [0, 2], "channels": 64,
-    "skip_channels": 48, "dilations": (2, 6, 12),
+    "skip_channels": 48, "dilations": (1, 3, 6),
 }  # fmt: skip
 SEARCHED = ("plus", *PEERS)
 
@@ -41,6 +43,9 @@ TWO_STAGE: dict[str, tuple[str, str | None]] = {
 def study_config(name: str, data_root: str | None = None, steps: int | None = None) -> Config:
     source, mode = TWO_STAGE.get(name, (MOE, "independent" if name == "plus" else None))
     cfg = load_config(source, data_root=data_root, max_iters=steps)
+    halve_frames(cfg)
+    if source.startswith(MOE):
+        cfg.model.decode_head.dilations = (3, 6, 9, 12)
     main = {"type": "UpsampleCrossEntropyLoss", "class_weight": cfg.class_weight}
     terms = {**main, "type": "MixtureOfExpertsLoss", "mode": mode}
     if name in PEERS:

@@ -15,7 +15,7 @@ model = dict(
     confidence_layer=4,
 )
 optim_wrapper = dict(
-    type="BFloat16OptimWrapper",
+    type="FastOptimWrapper",
     optimizer=dict(type="AdamW", lr=5e-4, weight_decay=0.05),
     paramwise_cfg=dict(custom_keys={".score": dict(lr_mult=5), "confidences": dict(lr_mult=100)}),
 )

@@ -5,20 +5,22 @@ _base_ = [
     "../_base_/schedules/cpu.py",
     "../_base_/runtime.py",
 ]
+# A longer run needs less help with rare classes, and full weights make it draw them too wide.
+class_weight = [round(weight**0.6, 2) for weight in _base_.class_weight]
 model = dict(
     decode_head=dict(
         num_classes=11,
         loss_decode=[
-            dict(type="UpsampleCrossEntropyLoss", class_weight=_base_.class_weight),
-            dict(type="MixtureOfExpertsLoss", class_weight=_base_.class_weight, loss_weight=0.1),
+            dict(type="UpsampleCrossEntropyLoss", class_weight=class_weight),
+            dict(type="MixtureOfExpertsLoss", class_weight=class_weight, loss_weight=0.1),
         ],
     )
 )
 custom_hooks = []
 optim_wrapper = dict(optimizer=dict(lr=3e-4))
 param_scheduler = dict(switch_at=0.0, restart_factor=1.0)
-train_cfg = dict(max_iters=4000, val_interval=2000)
-default_hooks = dict(checkpoint=dict(interval=250))
+train_cfg = dict(max_iters=3200, val_interval=1600)
+default_hooks = dict(checkpoint=dict(interval=200))
 train_dataloader = dict(
     dataset=dict(
         pipeline=[

@@ -74,11 +74,11 @@ def start_at_stage_two(cfg: Config, checkpoint: str) -> None:
 def use_mixed_precision(cfg: Config) -> None:
     if cfg.optim_wrapper.get("type", "OptimWrapper") not in (
         "OptimWrapper",
-        "BFloat16OptimWrapper",
+        "FastOptimWrapper",
     ):
         return
     if get_device() == "cpu":
-        cfg.optim_wrapper.type = "BFloat16OptimWrapper"
+        cfg.optim_wrapper.type = "FastOptimWrapper"
     else:
         cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
 

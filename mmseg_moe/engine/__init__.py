@@ -3,14 +3,14 @@ from .gate_monitor import GateMonitorHook
 from .guards import CheckpointFitHook, DataCheckHook, FiniteLossHook, SameBuffersHook
 from .loop import ResumableTrainLoop
 from .phases import MediatedPhaseHook
-from .precision import BFloat16OptimWrapper
+from .precision import FastOptimWrapper
 from .runner import SafeRunner
 from .stages import TwoStageHook, TwoStagePolyLR
 from .test_outputs import ExpertReportHook, SavePredictionsHook
 
 __all__ = [
     "AtomicCheckpointHook",
-    "BFloat16OptimWrapper",
+    "FastOptimWrapper",
     "CheckpointFitHook",
     "DataCheckHook",
     "ExpertReportHook",

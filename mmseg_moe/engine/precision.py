@@ -1,10 +1,12 @@
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from mmengine.optim import OptimWrapper
 from mmseg.registry import OPTIM_WRAPPERS
 from torch import nn
+
+from ..ops.cheap_convolutions import CheapConvolutions
 
 
 def has_fast_bfloat16(device_type: str) -> bool:
@@ -15,16 +17,18 @@ def has_fast_bfloat16(device_type: str) -> bool:
     return device_type == "cpu" and any(getattr(torch.cpu, name, bool)() for name in probes)
 
 
+def fast_arithmetic(device_type: str) -> AbstractContextManager:
+    """bf16 where that is fast, CPUs included. Other CPUs get cheaper fp32 convolutions."""
+    if has_fast_bfloat16(device_type):
+        return torch.autocast(device_type, torch.bfloat16)
+    return CheapConvolutions() if device_type == "cpu" else nullcontext()
+
+
 @OPTIM_WRAPPERS.register_module()
-class BFloat16OptimWrapper(OptimWrapper):
-    """Train under bf16 autocast where that is fast, CPUs included, and otherwise in fp32."""
+class FastOptimWrapper(OptimWrapper):
+    """Train under ``fast_arithmetic``."""
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        device = next(model.parameters()).device.type
-        with super().optim_context(model):
-            if has_fast_bfloat16(device):
-                with torch.autocast(device, torch.bfloat16):
-                    yield
-            else:
-                yield
+        with super().optim_context(model), fast_arithmetic(next(model.parameters()).device.type):
+            yield

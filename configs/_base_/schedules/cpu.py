@@ -1,6 +1,6 @@
-# The paper's two stages, with AdamW and bf16 so that minutes on a CPU are enough.
+# The paper's two stages, with AdamW and fast arithmetic so that minutes on a CPU are enough.
 optim_wrapper = dict(
-    type="BFloat16OptimWrapper",
+    type="FastOptimWrapper",
     optimizer=dict(type="AdamW", lr=5e-4, weight_decay=0.05),
     paramwise_cfg=dict(
         custom_keys={
