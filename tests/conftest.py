@@ -1,7 +1,11 @@
 import logging
+import os
 
 import pytest
 import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 import mmseg_moe  # noqa: F401  (before MMSeg, which needs it on mmcv-lite)
 

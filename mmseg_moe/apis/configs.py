@@ -43,10 +43,10 @@ def scale_schedule(cfg: Config, max_iters: int) -> None:
         raise InputError("--max-iters needs a config that counts iterations, not epochs")
     ratio = max_iters / cfg.train_cfg.max_iters
 
-    def scale(section: dict | None, *keys: str) -> None:
+    def scale(section: dict | None, *keys: str, least: int = 1) -> None:
         for key in keys:
-            if section and section.get(key):
-                section[key] = max(1, round(section[key] * ratio))
+            if section and (section.get(key) or 0) > 0:
+                section[key] = max(least, round(section[key] * ratio))
 
     scale(cfg.train_cfg, "max_iters", "val_interval", "val_begin")
     hooks = cfg.get("default_hooks") or {}
@@ -55,7 +55,10 @@ def scale_schedule(cfg: Config, max_iters: int) -> None:
         hooks["logger"].interval = min(hooks["logger"].get("interval", 10), -(-max_iters // 10))
     schedulers = cfg.get("param_scheduler") or []
     for scheduler in [schedulers] if isinstance(schedulers, dict) else schedulers:
-        scale(scheduler, "begin", "end", "T_max", "step_size")
+        # A warm-up of one step would stay at its starting rate for good.
+        scale(scheduler, "begin", least=2)
+        scale(scheduler, "end", least=scheduler.get("begin", 0) + 2)
+        scale(scheduler, "T_max", "step_size")
         if "milestones" in scheduler:
             scheduler["milestones"] = [round(step * ratio) for step in scheduler["milestones"]]
 
@@ -72,10 +75,7 @@ def start_at_stage_two(cfg: Config, checkpoint: str) -> None:
 
 
 def use_mixed_precision(cfg: Config) -> None:
-    if cfg.optim_wrapper.get("type", "OptimWrapper") not in (
-        "OptimWrapper",
-        "FastOptimWrapper",
-    ):
+    if cfg.optim_wrapper.get("type", "OptimWrapper") not in ("OptimWrapper", "FastOptimWrapper"):
         return
     if get_device() == "cpu":
         cfg.optim_wrapper.type = "FastOptimWrapper"

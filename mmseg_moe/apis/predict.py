@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ..datasets.images import read_image
 from ..datasets.pairs import image_files
 from ..errors import InputError
-from ..files import atomic_write
+from ..files import atomic_write, require_absent
 from ..visualization.label_maps import is_ours, label_image, overlay, require_free, save_image
 from .predictor import Predictor
 
@@ -71,6 +71,8 @@ def predict_files(
         if path.resolve() in sources:
             raise InputError(f"{path} is an input. Choose another --out.")
         require_free(path)
+    if predictor.is_classifier:
+        require_absent(out / "predictions.json")
 
     failures, rankings = [], {}
     for file, paths in tqdm(targets.items(), desc="Predicting", unit="image"):

@@ -9,10 +9,10 @@ from mmengine import ConfigDict, DefaultScope
 from mmengine.dataset import Compose
 from mmengine.device import get_device
 from mmengine.model import BaseModel, revert_sync_batchnorm
-from mmseg.registry import MODELS
+from mmseg.registry import DATASETS, MODELS
 from PIL import Image
 
-from ..checkpoints import config_from_json, read_checkpoint, require_fit
+from ..checkpoints import config_from_json, read_checkpoint, require_fit, require_same_head
 from ..checkpoints.stored_config import inference_parts
 from ..datasets.images import MAX_PIXELS, read_image
 from ..datasets.transforms import KNOWN_LOADERS
@@ -21,7 +21,7 @@ from ..models import ExplainableHead, MediatedClassifier
 from ..models.explaining import explain_image
 from ..visualization.explanation import draw_explanation
 from ..visualization.label_maps import palette_of
-from .configs import load_config
+from .configs import dataset_configs, load_config
 from .runs import inline_hierarchy, use_lean_prediction
 
 Source = str | Path | np.ndarray
@@ -97,17 +97,19 @@ def load_model(
     """
     checkpoint = read_checkpoint(name)
     meta = checkpoint["meta"]
+    dataset_meta = meta.get("dataset_meta") or {}
     if config is not None:
         cfg = load_config(config)
         inline_hierarchy(cfg)
         parts = inference_parts(cfg.to_dict())
+        for dataset in dataset_configs(cfg, ("test",)) if not dataset_meta.get("classes") else ():
+            dataset_meta = DATASETS.build({**dataset, "pipeline": [], "lazy_init": True}).metainfo
     elif "mmseg_moe_config" in meta:
         parts = config_from_json(meta["mmseg_moe_config"], str(name))
     else:
         raise InputError(f"{name} was not written by mmseg-moe. Pass its config with --config.")
-    dataset_meta = meta.get("dataset_meta") or {}
     if not dataset_meta.get("classes"):
-        raise InputError(f"{name} does not name its classes")
+        raise InputError(f"{name} does not name its classes. Pass a --config that does.")
     use_lean_prediction(parts["model"])
     if parts["model"]["type"] == "MediatedClassifier":
         parts["model"]["classes"] = list(dataset_meta["classes"])
@@ -115,5 +117,6 @@ def load_model(
         model = revert_sync_batchnorm(MODELS.build(ConfigDict(parts["model"])))
         state = {key.removeprefix("module."): t for key, t in checkpoint["state_dict"].items()}
         require_fit(model, state, str(name))
+        require_same_head(model, parts["model"], meta, str(name))
         model.load_state_dict(state, strict=False)
         return Predictor(model.to(device or get_device()).eval(), parts, dataset_meta)

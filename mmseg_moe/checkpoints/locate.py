@@ -5,12 +5,18 @@ from pathlib import Path
 from urllib.parse import urlparse
 
 import torch
-from mmengine.runner import get_external_models
+from mmengine.runner import get_external_models, get_mmcls_models, get_torchvision_models
 
 from ..errors import InputError
 from ..resources import ZOO
 
 PUBLISHED_NAME = "model.safetensors"
+_CATALOGUES = {
+    "open-mmlab": get_external_models,
+    "openmmlab": get_external_models,
+    "mmcls": get_mmcls_models,
+    "torchvision": get_torchvision_models,
+}
 
 
 def latest_checkpoint(work_dir: str | Path) -> Path | None:
@@ -55,17 +61,18 @@ def locate_checkpoint(model: str | Path) -> Path:
     name: str = str(model)
     if name.startswith("hf://"):
         return _download_from_hub(name)
-    if name.startswith("open-mmlab://"):
-        name = get_external_models().get(name.removeprefix("open-mmlab://"), name)
+    scheme, _, entry = name.partition("://")
+    if entry and scheme in _CATALOGUES:
+        name = _CATALOGUES[scheme]().get(entry, name)
     if name.startswith(("https://", "http://")):
         return _download(name)
     path = Path(name).expanduser()
+    if path.is_dir() and (latest := latest_checkpoint(path)):
+        return latest  # a model published into its work directory may be older
     for candidate in (path, path / PUBLISHED_NAME, ZOO / f"{name}.safetensors"):
         if candidate.is_file():
             return candidate
     if path.is_dir():
-        if latest := latest_checkpoint(path):
-            return latest
         raise InputError(f"{name} holds neither {PUBLISHED_NAME} nor a training checkpoint")
     zoo = ", ".join(sorted(file.stem for file in ZOO.glob("*.safetensors")))
     raise InputError(f"{name} is not a file, a folder, an hf:// address or a zoo model ({zoo})")

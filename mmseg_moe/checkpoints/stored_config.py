@@ -5,6 +5,7 @@ checkpoint may come from a stranger, so only vetted parts of its config are ever
 """
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,27 +48,30 @@ def _without_training_keys(value: Any) -> Any:
     return value
 
 
-def _dicts_within(value: Any) -> Iterator[dict]:
+def _items_within(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value at any depth, with the nearest key above it."""
+    yield key, value
     if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    if isinstance(value, list | tuple):
+        for inner_key, item in value.items():
+            yield from _items_within(item, inner_key)
+    elif isinstance(value, list | tuple):
         for item in value:
-            yield from _dicts_within(item)
+            yield from _items_within(item, key)
 
 
-def _require_registered(section: Any, known: Registry, source: str) -> None:
+def _vet(section: Any, known: Registry, source: str) -> None:
     known.import_from_location()
     names = {*known.module_dict, *known.parent.module_dict}.difference(_UNSAFE_TYPES)
-    for entry in _dicts_within(section):
-        name = entry.get("type")
-        if "type" in entry and not (isinstance(name, str) and name in names):
+    for key, value in _items_within(section):
+        # Any argument may be opened, unpickled or imported: MMSeg's class_weight is, for one.
+        points_outside = isinstance(value, str) and re.search(r"[./:\\]", value)
+        builds = key in ("type", "resize_type")
+        unknown = builds and not (isinstance(value, str) and value in names)
+        if points_outside or unknown or (key in _UNSAFE_KEYS and value):
             raise InputError(
-                f"{source} asks for the type {name!r}, which is not one that a checkpoint may "
-                "build. If the model is your own, pass its config file with --config."
+                f"{source} sets {key} to {value!r}, which a checkpoint may not. "
+                "If the model is your own, pass its config file with --config."
             )
-        if key := next((key for key in _UNSAFE_KEYS if entry.get(key)), None):
-            raise InputError(f"{source} sets {key!r}, which a checkpoint may not. Pass --config.")
 
 
 def inference_parts(content: dict) -> dict:
@@ -85,14 +89,21 @@ def inference_parts(content: dict) -> dict:
     return _without_training_keys({"model": model, "test_pipeline": pipeline})
 
 
+def parse_stored(text: str) -> dict:
+    """The whole config, to compare settings with. It is not fit to build from."""
+    return json.loads(text, object_hook=lambda d: tuple(d[_TUPLE]) if _TUPLE in d else d)
+
+
 def config_from_json(text: str, source: str) -> dict:
-    """Return the vetted ``model`` and ``test_pipeline``. Nothing else in the config is used."""
-    content = json.loads(text, object_hook=lambda d: tuple(d[_TUPLE]) if _TUPLE in d else d)
-    parts = inference_parts(content)
-    if isinstance(parts["model"].get("superclasses"), str):
-        raise InputError(
-            f"{source} names a hierarchy file, which a checkpoint may not. Pass --config."
-        )
-    _require_registered(parts["model"], registry.MODELS, source)
-    _require_registered(parts["test_pipeline"], registry.TRANSFORMS, source)
+    """Return the vetted ``model`` and ``test_pipeline``. Nothing else in the config is built."""
+    parts = inference_parts(parse_stored(text))
+    model = dict(parts["model"])
+    if model.get("type") == "MediatedClassifier":  # its class names are free text
+        model.pop("classes", None)
+        if isinstance(model.get("superclasses"), dict):
+            del model["superclasses"]
+        else:
+            raise InputError(f"{source} names a hierarchy file, which a checkpoint may not")
+    _vet(model, registry.MODELS, source)
+    _vet(parts["test_pipeline"], registry.TRANSFORMS, source)
     return parts

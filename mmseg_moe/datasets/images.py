@@ -48,7 +48,10 @@ def orientation(image: Image.Image) -> int:
 
 def is_deep(image: Image.Image) -> bool:
     """Pillow reports 16-bit colour as RGB and drops the low bytes, so ask its decoder too."""
-    decoder = str([tile[3] for tile in getattr(image, "tile", ())])
+    arguments = [tile[3] for tile in getattr(image, "tile", ())]
+    if image.format == "PPM" and any(isinstance(a[-1], int) and a[-1] > 255 for a in arguments):
+        return True
+    decoder = str(arguments)
     return image.mode.startswith(("I", "F")) or any(f";16{end}" in decoder for end in "BLN")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ..errors import InputError
 from .masks import RawMask, Value
@@ -104,7 +105,10 @@ class MaskSurvey:
             lone_255 = not self.mixes_255_with_objects or len(present) == classes
             if 255 in present and lone_255:
                 raise self._ambiguous(found, "255 may be a class or void")
+            if indices[0] == 0 and 0 not in present:
+                raise self._ambiguous(found, "The classes may be numbered from 0 or from 1")
             return indices
-        if len(present) == classes:  # grey levels, or numbers from 1
+        gaps = [high - low for low, high in pairwise(present)]
+        if len(present) == classes and max(gaps) - min(gaps) <= (min(gaps) > 1):  # evenly spaced
             return present
         raise self._ambiguous(found, f"The values do not match {classes} classes")

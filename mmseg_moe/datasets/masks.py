@@ -83,7 +83,9 @@ def read_raw_mask(path: str | Path, exif: str = "auto") -> RawMask:
     elif mode == "P":
         colours = [tuple(palette[3 * code : 3 * code + 3]) or (code,) * 3 for code in used.tolist()]
         # PNG optimisers store a grey mask as a grey palette, renumbering it as they do.
-        if palette[0::3] == palette[1::3] == palette[2::3] and len(set(colours)) == len(colours):
+        # They repeat no entry, as a palette of indices that is padded with black does.
+        greys = palette[0::3]
+        if greys == palette[1::3] == palette[2::3] and len(set(greys)) == len(greys):
             numbers = [colour[0] for colour in colours]
     else:
         colours = [(255 * code if mode == "1" else code,) * 3 for code in used.tolist()]

@@ -42,6 +42,8 @@ def stock_coding(dataset: BaseSegDataset, ignore_index: int) -> MaskCoding:
 
 
 def stock_misreading(pair: Pair, mask: RawMask) -> None:
+    if mask.mode == "P" and mask.numbers and set(mask.numbers) <= {0, 255}:
+        mask.numbers = mask.used.tolist()  # black and white: the indices are what MMSeg reads
     if mask.mode not in ("L", "P", "1", "I", "I;16") or mask.numbers != mask.used.tolist():
         raise DataProblem(mask.path, "LoadAnnotations cannot read labels from colours", REMEDY)
     with open_image(pair.image) as image:

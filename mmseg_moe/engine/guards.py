@@ -11,7 +11,7 @@ from mmengine.runner import BaseLoop, Runner
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import HOOKS
 
-from ..checkpoints import require_fit
+from ..checkpoints import require_fit, require_same_head
 from ..datasets import ClassFolderDataset, SceneDataset
 from ..datasets.check import (
     Report,
@@ -104,6 +104,10 @@ class CheckpointFitHook(Hook):
             for key in module.state_dict(prefix=f"{name}.")
         ]
         require_fit(model, checkpoint.get("state_dict", checkpoint), source, optional=gates)
+        if not training or getattr(runner, "_resume_from", None):  # starting weights may differ
+            require_same_head(
+                model, runner.cfg.get("model", {}), checkpoint.get("meta", {}), source
+            )
 
         loop = runner._train_loop if training else runner._test_loop
         saved = (checkpoint.get("meta", {}).get("dataset_meta") or {}).get("classes")

@@ -1,11 +1,15 @@
 from collections import deque
 from itertools import islice
 
+import mmengine
 from mmengine.dataset import InfiniteSampler
 from mmengine.runner import IterBasedTrainLoop, set_random_seed
 from mmengine.runner.loops import _InfiniteDataloaderIterator
+from mmengine.utils import digit_version
 from mmseg.registry import LOOPS
 from torch import nn
+
+from ..errors import InputError
 
 
 @LOOPS.register_module()
@@ -17,6 +21,10 @@ class ResumableTrainLoop(IterBasedTrainLoop):
         if not self._iter or not isinstance(sampler, InfiniteSampler):
             return super().run()
 
+        if digit_version(mmengine.__version__) < (0, 10, 3):  # it does not ask for past batches
+            raise InputError(
+                "Resuming needs mmengine 0.10.3 or later. Run: pip install -U mmengine"
+            )
         sampler.seed = self.runner.seed
         sampler.indices = sampler._indices_of_rank()
         deque(islice(sampler.indices, self._iter * self.dataloader.batch_size), maxlen=0)

@@ -23,6 +23,7 @@ from ..checkpoints import (
 from ..compat.cpu_distributed import start_gloo, wrap_for_cpu
 from ..errors import InputError
 from ..files import atomic_write
+from .resuming import keep_past_switches
 from .starting_weights import (
     load_for_fine_tuning,
     load_widened,
@@ -32,6 +33,8 @@ from .starting_weights import (
 )
 from .unwrap import bare_model
 
+# The other ranks wait while the first reads all the data, which can outlast NCCL's ten minutes.
+TIMEOUT_SECONDS = 4 * 3600
 GUARDS = {
     "data_check": "DataCheckHook",
     "checkpoint_fit": "CheckpointFitHook",
@@ -74,12 +77,16 @@ class SafeRunner(Runner):
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "SafeRunner":
-        return super().from_cfg(_with_safe_parts(cfg))
+        cfg = _with_safe_parts(cfg)
+        if cfg.get("resume") and (earlier := latest_checkpoint(cfg["work_dir"])):
+            keep_past_switches(cfg, read_checkpoint(earlier)["meta"])
+        return super().from_cfg(cfg)
 
     def setup_env(self, env_cfg: dict) -> None:
+        dist_cfg = {"timeout": TIMEOUT_SECONDS, **env_cfg.get("dist_cfg", {})}
         if self.distributed and get_device() == "cpu":
-            start_gloo()
-        super().setup_env(env_cfg)
+            start_gloo(dist_cfg["timeout"])
+        super().setup_env({**env_cfg, "dist_cfg": dist_cfg})
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if self.distributed and get_device() == "cpu":
@@ -103,7 +110,7 @@ class SafeRunner(Runner):
         if earlier and not self._resume:
             raise InputError(
                 f"{self.work_dir} holds an earlier run ({earlier.name}). "
-                "Pass --resume to continue it, or choose another --work-dir."
+                "Add --resume to its command to continue it, or choose another --work-dir."
             )
         # With nothing to resume, `load_from` keeps its meaning of starting weights.
         self._resume_from = earlier

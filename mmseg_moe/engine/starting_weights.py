@@ -42,6 +42,8 @@ def vet_pretrained(model: nn.Module) -> list[tuple[nn.Module, str, set]]:
     vetted = []
     for module, setting in _pretrained_parts(model):
         name = setting["checkpoint"]
+        if name.startswith("mmcls://"):  # whole classifiers, of which mmengine takes this part
+            setting.setdefault("prefix", "backbone.")
         setting["checkpoint"] = str(locate_checkpoint(name))
         tensors = read_checkpoint(setting["checkpoint"])["state_dict"].values()
         held = {_fingerprint(t) for t in tensors if isinstance(t, Tensor) and t.ndim > 1}
@@ -86,7 +88,11 @@ def load_widened(model: nn.Module, source: str) -> None:
     """Load a mediated model into one with more experts. What is new always comes last."""
     state, own = read_checkpoint(source)["state_dict"], model.state_dict()
     for key, old in state.items():
-        if key.endswith("table.owner") and key in own and torch.equal(own[key][: len(old)], old):
+        if (
+            key.endswith("table.owner")
+            and key in own
+            and own[key][: len(old)].tolist() == old.tolist()
+        ):
             state[key] = own[key]
         widens = any(
             part in key for part in ("confidences.", "mediator.score.", "mediator.hidden.")

@@ -141,3 +141,5 @@ def test_max_iters_scales_mmsegs_schedules_too():
     scale_schedule(cfg, 50)
     assert cfg.train_cfg == dict(max_iters=50, val_interval=10)
     assert cfg.param_scheduler == [dict(begin=0, end=5), dict(begin=5, end=50, milestones=[25])]
+    scale_schedule(cfg, 5)  # a warm-up needs two steps to reach the full rate
+    assert [(part.begin, part.end) for part in cfg.param_scheduler] == [(0, 2), (2, 5)]

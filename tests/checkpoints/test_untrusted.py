@@ -61,6 +61,10 @@ def test_resuming_does_not_execute_a_stored_config(checkpoint, scenes):
         lambda c: c["model"].update(neck=dict(type="os.mkdir", path="ran")),
         lambda c: c["model"]["decode_head"].update(act_cfg=dict(type="os.mkdir", path="ran")),
         lambda c: c["model"]["backbone"].update(_scope_="ran"),
+        lambda c: c["model"].update(neck=dict(type="CrossEntropyLoss", class_weight="w.pkl")),
+        lambda c: c["test_dataloader"]["dataset"]["pipeline"].append(
+            dict(type="RandomResize", scale=[9, 9], resize_type="os.mkdir", path="ran")
+        ),
         lambda c: c["test_dataloader"]["dataset"]["pipeline"].append(
             dict(type="os.mkdir", path="ran")
         ),
@@ -111,3 +115,25 @@ def test_hub_addresses(trained, monkeypatch):
         ("me/mine", "model.safetensors", None),
         ("me/mine", "sub/file.safetensors", "v2"),
     ]
+
+
+def test_other_rates_are_refused_though_the_weights_fit(trained, scenes):
+    other = tiny_config(scenes, "run", model__decode_head__dilations=(1, 2, 3, 4))
+    with pytest.raises(InputError, match=r"dilations=\(1, 3, 6, 12\), and the config has"):
+        evaluate(other, trained.work_dir)
+    spelt_out = dict(gate="prediction", dilations=[1, 3, 6, 12], align_corners=False)
+    assert evaluate(tiny_config(scenes, "run", model__decode_head=spelt_out), trained.work_dir)
+
+
+def test_a_work_directory_means_its_newest_checkpoint():
+    for name in ("model.safetensors", "iter_9.pth", "iter_10.pth"):
+        Path(name).touch()
+    assert locate_checkpoint(".").name == "iter_10.pth"
+
+
+def test_bare_weights_take_their_classes_from_the_config(checkpoint, trained):
+    torch.save(checkpoint["state_dict"], "bare.pth")
+    trained.dump("config.py")
+    assert (
+        load_model("bare.pth", config="config.py").classes == load_model(trained.work_dir).classes
+    )

@@ -11,6 +11,8 @@ from support import noise, save
 
 from mmseg_moe.datasets.check import check_dataset
 from mmseg_moe.datasets.images import read_image
+from mmseg_moe.datasets.mask_survey import MaskSurvey
+from mmseg_moe.datasets.masks import read_raw_mask
 from mmseg_moe.errors import InputError
 
 LABELS = (np.arange(12 * 16).reshape(12, 16) // 7 % 3).astype(np.uint8)
@@ -246,3 +248,29 @@ def test_extra_splits_add_images_and_keep_the_first_mask():
     Path("two.txt").write_text("a\nb")
     data = dataset(ann_file="one.txt", extra_splits=[dict(ann_file="two.txt", seg_map_path="more")])
     assert [item["gt_seg_map"].max() for item in data] == [2, 0]
+
+
+@pytest.mark.parametrize("kind", [{}, STOCK], ids=["ours", "stock"])
+def test_a_black_and_white_palette_is_read_alike_with_and_without_void(kind):
+    palette = [[0] * 3, [255] * 3] + [[0] * 3] * 254
+    masks = LABELS % 2, np.array([0, 1, 255])[LABELS]
+    for name, mask in zip("xy", masks, strict=True):
+        pair(name, paletted(mask, palette))
+    assert not problems(classes="ab", **kind)
+    for item, mask in zip(dataset("ab", **kind), masks, strict=True):
+        np.testing.assert_array_equal(item["gt_seg_map"], mask)
+
+
+@pytest.mark.parametrize("found", [(1, 2, 3), (0, 1, 2, 11), (1, 2, 5, 255), (0, 1, 2, 4)])
+def test_values_with_two_readings_are_not_guessed(found):
+    survey = MaskSurvey()
+    survey.add(read_raw_mask(save("x.png", np.array([found], np.uint8))))
+    with pytest.raises(InputError, match="--mask-values"):
+        survey.mapping("abcd")
+
+
+def test_sixteen_bit_ppm_is_refused():
+    cv2.imwrite("deep.ppm", noise().astype(np.uint16) * 16)
+    with pytest.raises(InputError, match="more than 8 bits"):
+        read_image("deep.ppm")
+    np.testing.assert_array_equal(read_image(save("plain.ppm", noise())), noise())

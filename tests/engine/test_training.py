@@ -108,10 +108,12 @@ def test_resuming_goes_on_with_the_same_stage_rate_and_data(scenes, stop_at, wor
     assert [path.name for path in Path("moved").glob("*.pth")] == ["iter_8.pth"]
 
 
-def test_a_finished_run_can_be_lengthened(scenes):
+def test_a_lengthened_run_stays_in_stage_two(scenes):
     train(tiny_config(scenes, "run", 4))
     longer = spied(tiny_config(scenes, "run", 12, resume=True))[1]
-    assert longer == spied(tiny_config(scenes, "whole", 12))[1][4:]
+    early = dict(custom_hooks__0__switch_at=2 / 12, param_scheduler__switch_at=2 / 12)
+    assert longer == spied(tiny_config(scenes, "whole", 12, **early))[1][4:]
+    assert all("decode.loss_expert0" in step[2] for step in longer)
 
 
 def test_a_new_run_does_not_overwrite_an_old_one(trained):
@@ -222,6 +224,17 @@ def test_pretrained_weights_must_arrive(trained, scenes, prefix):
     else:
         saved = read_checkpoint(trained.work_dir)["state_dict"]["backbone.conv1.weight"]
         assert torch.equal(spied(cfg, stop_at=0)[0].model.backbone.conv1.weight, saved)
+
+
+def test_an_mmcls_address_gives_its_backbone(trained, scenes, monkeypatch):
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: "hub")
+    saved = read_checkpoint(trained.work_dir)["state_dict"]
+    monkeypatch.setattr(
+        torch.hub, "download_url_to_file", lambda url, path: torch.save(saved, path)
+    )
+    init = dict(type="Pretrained", checkpoint="mmcls://mobilenet_v2")
+    model = spied(tiny_config(scenes, "run", model__backbone__init_cfg=init), stop_at=0)[0].model
+    assert torch.equal(model.backbone.conv1.weight, saved["backbone.conv1.weight"])
 
 
 def test_tensorboard_shows_a_flat_gate(scenes):

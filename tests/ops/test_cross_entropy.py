@@ -1,5 +1,4 @@
 import importlib.util
-import os
 import random
 import sys
 
@@ -11,8 +10,6 @@ from support import run
 from mmseg_moe.ops import upsample_cross_entropy, upsample_cross_entropy_with_accuracy
 
 GPU = torch.cuda.is_available()
-if not GPU:
-    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def needs(module):
