@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
@@ -15,8 +16,9 @@ from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from mmseg_moe.apis import load_config
 from mmseg_moe.compat.depthwise import protect_dilated_depthwise
-from mmseg_moe.engine.precision import has_fast_bfloat16
+from mmseg_moe.engine.precision import fast_arithmetic, has_fast_bfloat16
 from mmseg_moe.ops import upsample_cross_entropy
 
 from .measure import hardware, peak_megabytes, seconds
@@ -177,12 +179,36 @@ def bench_gate(device: str, rounds: int) -> None:
     show("Inference with ResNet-50, one 512² image, fp32", ["Model", "Seconds", "Ratio"], rows)
 
 
+def bench_step(device: str, rounds: int) -> None:
+    labels = torch.randint(11, (4, 1, 256, 256), device=device)
+    samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
+    images, config = torch.randn(4, 3, 256, 256, device=device), load_config("moe_spnet/r18_camvid")
+
+    def step(model: nn.Module, arithmetic: Callable[[], AbstractContextManager]) -> None:
+        with arithmetic():
+            losses = model(images, samples, mode="loss")
+        torch.stack([value for key, value in losses.items() if "loss" in key]).sum().backward()
+
+    def job(channels_last: bool, arithmetic: Callable) -> Callable:
+        model = MODELS.build({**config.model, "channels_last": channels_last})
+        return partial(step, model.to(device).train(), arithmetic)
+
+    jobs = {
+        "fp32": job(False, nullcontext),
+        "and channels-last": job(True, nullcontext),
+        "and `FastOptimWrapper`": job(True, partial(fast_arithmetic, device)),
+    }
+    rows = [[name, *row[:2]] for name, row in compare(jobs, device, 3 * rounds).items()]
+    show("moe_spnet/r18_camvid, forward and backward", ["Setting", "Seconds", "Speed-up"], rows)
+
+
 PARTS = {
     "loss": bench_loss,
     "growth": bench_growth,
     "sizes": bench_sizes,
     "heads": bench_heads,
     "gate": bench_gate,
+    "step": bench_step,
 }
 
 

@@ -2,6 +2,9 @@
 
 SIMD lanes run across cells (see ``geometry.Axis``), not across classes or pixels. The loops over
 classes then need no gather, and every lane is busy at any class count and any ratio.
+
+Down a cell's column the logits are linear, so their exponentials are a geometric series: one
+multiplication a pixel. Where a step is uneven or a slope is steep, each is computed afresh.
 """
 
 import math
@@ -16,6 +19,8 @@ from torch import Tensor
 from .geometry import Axis
 
 LANES = 64
+# With `_exp` clamped at -60, a series this steep stays accurate and clear of denormals.
+STEEPEST = 20
 F32, U64 = np.float32, np.uint64
 # Only fused multiply-add: full fast-math would hide NaN from gradient scalers.
 OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"contract"}, "error_model": "numpy"}
@@ -35,7 +40,7 @@ def _power_of_two(context: Any, biased: Any) -> Any:
 
 @numba.njit(inline="always", **OPTIONS)
 def _exp(x: Any) -> Any:
-    """exp(x) for x <= 0, to about 2e-7. Unlike libm's, it vectorises."""
+    """exp(x) for x up to 80, to about 2e-7. Unlike libm's, it vectorises."""
     x = F32(-60) if x < F32(-60) else x  # clear of denormals, which are slow
     rounder = F32(1.5 * 2**23 + 127)  # adding it rounds to an integer and adds the exponent bias
     biased = x * F32(1 / math.log(2)) + rounder
@@ -48,13 +53,29 @@ def _exp(x: Any) -> Any:
 
 @numba.njit(inline="always", **OPTIONS)
 def _log(x: Any) -> Any:
-    """log(x) for x near 1 or above, likewise: x is 2ⁿ·m, and log(m) is a series in (m-1)/(m+1)."""
+    """log(x), likewise: x is 2ⁿ·m, and log(m) is a series in (m-1)/(m+1)."""
     n = np.int32(F32(x * F32(math.sqrt(2))).view(np.int32) >> 23) - np.int32(127)
     m = x * np.int32((np.int32(127) - n) << 23).view(F32)
     s = (m - F32(1)) / (m + F32(1))
     q = s * s
     series = ((F32(2 / 7) * q + F32(2 / 5)) * q + F32(2 / 3)) * q + F32(2)
     return F32(n) * F32(math.log(2)) + s * series
+
+
+@numba.njit(**OPTIONS)
+def _start_series(line: Any, v: Any, dv: Any, shift: Any, exps: Any, ratio: Any) -> None:
+    """Set ``exps`` to one step before exp(line[0] + v·line[1] - shift), and ``ratio`` to a step."""
+    shift[:] = -np.inf
+    for k in range(line.shape[1]):
+        for n in range(LANES):
+            score = line[0, k, n] + (v[n] - dv[n]) * line[1, k, n]
+            exps[k, n] = score
+            shift[n] = max(shift[n], score)
+    for k in range(line.shape[1]):
+        for n in range(LANES):
+            exps[k, n] = _exp(exps[k, n] - shift[n])
+        for n in range(LANES):
+            ratio[k, n] = _exp(dv[n] * line[1, k, n])
 
 
 @numba.njit(**OPTIONS)
@@ -82,7 +103,9 @@ def _cells(
     corner_grad = np.zeros((4, classes, LANES), F32)
     line = np.zeros((2, classes, LANES), F32)
     line_grad = np.zeros((2, classes, LANES), F32)
-    exps = np.zeros((classes, LANES), F32)
+    exps = np.zeros((classes + -classes % 3, LANES), F32)
+    ratio = np.zeros_like(exps)
+    dv, shift = np.zeros(LANES, F32), np.zeros(LANES, F32)
     u, v = np.zeros(LANES, F32), np.zeros(LANES, F32)
     peak, total, share = np.zeros(LANES, F32), np.zeros(LANES, F32), np.zeros(LANES, F32)
     winner, label = np.zeros(LANES, np.int32), np.zeros(LANES, np.int32)
@@ -95,12 +118,17 @@ def _cells(
 
     for first in range(span[0], span[1], LANES):
         used = min(LANES, span[1] - first)
+        tallest, series, steep = 0, True, 0
         for n in range(used):
             rest, run = divmod(first + n, column_runs)
             x0[n], x1[n] = columns.run_bounds[run], columns.run_bounds[run + 1]
             image[n], run = divmod(rest, row_runs)
             y0[n], y1[n] = rows.run_bounds[run], rows.run_bounds[run + 1]
             origin[n] = (image[n] * height + y0[n]) * width + x0[n]
+            tallest = max(tallest, y1[n] - y0[n])
+            dv[n] = (down[y1[n] - 1] - down[y0[n]]) / max(y1[n] - y0[n] - 1, 1)
+            for y in range(y0[n], y1[n]):
+                series &= abs(down[y0[n]] + (y - y0[n]) * dv[n] - down[y]) < 4e-6
             top, bottom = logits[image[n], rows.low[y0[n]]], logits[image[n], rows.high[y0[n]]]
             left, right = columns.low[x0[n]], columns.high[x0[n]]
             for k in range(classes):
@@ -110,6 +138,11 @@ def _cells(
                 corner[2, k, n] = bottom[left, k] - top[left, k]
                 corner[3, k, n] = bottom[right, k] - bottom[left, k] - top_slope
         corner_grad[:] = 0
+        for k in range(classes):
+            for n in range(LANES):
+                slope, change = corner[2, k, n], corner[3, k, n]
+                steep += not max(abs(slope), abs(slope + change)) <= STEEPEST
+        series &= not steep and tallest > 2 and tallest * dv[:used].max() < 1.3
 
         for dx in range((x1[:used] - x0[:used]).max()):
             for n in range(used):
@@ -119,8 +152,12 @@ def _cells(
                     line[0, k, n] = corner[0, k, n] + u[n] * corner[1, k, n]
                     line[1, k, n] = corner[2, k, n] + u[n] * corner[3, k, n]
             line_grad[:] = 0
+            if series:
+                for n in range(used):
+                    v[n] = down[y0[n]]
+                _start_series(line, v, dv, shift, exps, ratio)
 
-            for dy in range((y1[:used] - y0[:used]).max()):
+            for dy in range(tallest):
                 step = dy * width + dx
                 for n in range(LANES):
                     label[n], winner[n], peak[n], total[n], share[n] = -1, 0, -np.inf, 0, 0
@@ -128,17 +165,31 @@ def _cells(
                     if y0[n] + dy < y1[n] and x0[n] + dx < x1[n]:
                         label[n], v[n] = target[U64(origin[n] + step)], down[U64(y0[n] + dy)]
 
-                for k in range(classes):
+                if series:
+                    for third in range(len(exps) // 3):  # three at once, for fewer stores
+                        k = 3 * third
+                        for n in range(LANES):
+                            sum_, best, index = total[n], peak[n], winner[n]
+                            for j in range(3):
+                                term = exps[k + j, n] * ratio[k + j, n]
+                                exps[k + j, n] = term
+                                index = max(index, np.int32(k + j if term > best else 0))
+                                sum_, best = sum_ + term, max(best, term)
+                            total[n], peak[n], winner[n] = sum_, best, index
+                else:
+                    for k in range(classes):
+                        for n in range(LANES):
+                            score = line[0, k, n] + v[n] * line[1, k, n]
+                            exps[k, n] = score
+                            # Not a conditional store, which is slow on AMD.
+                            winner[n] = max(winner[n], np.int32(k if score > peak[n] else 0))
+                            peak[n] = max(peak[n], score)
+                    for k in range(classes):
+                        for n in range(LANES):
+                            exps[k, n] = _exp(exps[k, n] - peak[n])
+                            total[n] += exps[k, n]
                     for n in range(LANES):
-                        score = line[0, k, n] + v[n] * line[1, k, n]
-                        exps[k, n] = score
-                        higher = score > peak[n]
-                        winner[n] = np.int32(k) if higher else winner[n]
-                        peak[n] = score if higher else peak[n]
-                for k in range(classes):
-                    for n in range(LANES):
-                        exps[k, n] = _exp(exps[k, n] - peak[n])
-                        total[n] += exps[k, n]
+                        shift[n] = peak[n]
 
                 for n in range(LANES):
                     log_total[n], inverse[n] = _log(total[n]), F32(1) / total[n]
@@ -147,9 +198,11 @@ def _cells(
                     if label[n] >= 0:
                         true, pixel = U64(label[n]), U64(origin[n] + step)
                         score = line[0, true, n] + v[n] * line[1, true, n]
-                        losses[pixel] = log_total[n] + (peak[n] - score)
+                        loss = log_total[n] + (shift[n] - score)
+                        losses[pixel] = F32(0) if loss < 0 else loss  # by rounding
                         share[n] = weight[pixel] * inverse[n] if weighted else inverse[n]
-                        exps[true, n] -= total[n]
+                        line_grad[0, true, n] -= share[n] * total[n]
+                        line_grad[1, true, n] -= share[n] * total[n] * v[n]
                 if need_grad:
                     for k in range(classes):
                         for n in range(LANES):

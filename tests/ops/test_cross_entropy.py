@@ -209,3 +209,18 @@ def test_triton_compiles_for_sm_90(tmp_path):
         sys.executable, "-c", COMPILE, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path)
     )
     assert result.stdout.split() == ["True", "True"]
+
+
+@needs("numba")
+@pytest.mark.parametrize("bound", [1, 9.9, 12, 100])
+@pytest.mark.parametrize(("size", "align_corners"), [(40, False), (33, True), (37, False)])
+def test_the_geometric_series_holds_up_to_its_steepest_slope(bound, size, align_corners):
+    logits = (bound * torch.randn(2, 7, 5, 70).clamp(-1, 1)).requires_grad_()
+    target = torch.randint(7, (2, size, 280))
+    options = dict(align_corners=align_corners, backend="numba")
+    loss, accuracy = upsample_cross_entropy_with_accuracy(logits, target, **options)
+    expected, expected_accuracy, losses = reference(logits, target, align_corners=align_corners)
+    each = upsample_cross_entropy(logits, target, reduction="none", **options)
+    torch.testing.assert_close(each.double(), losses, rtol=0, atol=5e-5 * bound)
+    assert accuracy.item() == pytest.approx(expected_accuracy.item(), abs=1)  # clamping makes ties
+    assert_same_gradients(loss, expected, [logits], tolerance=2e-5 * bound)
