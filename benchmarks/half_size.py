@@ -10,5 +10,7 @@ def halve_frames(cfg: Config) -> None:
                 resize.scale_factor /= 2
         elif step.type == "RandomCrop":
             step.crop_size //= 2
+    # 180 is no multiple of the strides, which would harm the heads without a decoder most.
+    cfg.model.data_preprocessor.test_cfg = {"size_divisor": 16}
     for loader in (cfg.val_dataloader, cfg.test_dataloader):
         loader.dataset.pipeline.insert(1, {"type": "Resize", "scale_factor": 0.5})

@@ -24,6 +24,7 @@ PLUS = {
     "skip_channels": 48, "dilations": (1, 3, 6),
 }  # fmt: skip
 SEARCHED = ("plus", *PEERS)
+FAST_GATE = "Gate at ten times the rate"
 
 # name: (config, mode of the expert terms). Each family shares its baseline's stage 1.
 TWO_STAGE: dict[str, tuple[str, str | None]] = {
@@ -35,6 +36,7 @@ TWO_STAGE: dict[str, tuple[str, str | None]] = {
     "Gate, gated terms": (MOE, "gated"),
     "Gate, competitive terms": (MOE, "competitive"),
     "No gate, independent terms": (f"{MOE}_baseline", "independent"),
+    FAST_GATE: (MOE, "independent"),
     "FCN baseline": (f"{AHFA}_baseline", None),
     "FCN-AHFA": (AHFA, None),
 }
@@ -58,6 +60,8 @@ def study_config(name: str, data_root: str | None = None, steps: int | None = No
     elif name == "plus":
         cfg.model.decode_head.update(PLUS)
         terms["loss_weight"] = 0.1
+    elif name == FAST_GATE:
+        cfg.optim_wrapper.paramwise_cfg.custom_keys[".mixture.gate"].lr_mult = 10
     cfg.model.decode_head.loss_decode = [main, terms] if mode else [main]
     if name in SEARCHED:
         cfg.custom_hooks = []
