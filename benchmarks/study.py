@@ -116,7 +116,7 @@ def measure_costs() -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-root")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/study"))
     parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results/camvid.jsonl")
     parser.add_argument("--only", nargs="+", choices=MODELS_IN_STUDY, help="and write no tables")

@@ -8,7 +8,7 @@ model = dict(
         bgr_to_rgb=True,
     ),
 )
-phases = (0.5, 0.9)  # the mediator, then the experts, then the confidence modules
+phases = (0.5, 0.92)  # the mediator, then the experts, then the confidence modules
 custom_hooks = [dict(type="MediatedPhaseHook", switch_at=phases)]
 param_scheduler = dict(type="TwoStagePolyLR", by_epoch=False, switch_at=phases, warmup=0.05)
 find_unused_parameters = True  # each phase trains a part of the model

@@ -19,5 +19,5 @@ optim_wrapper = dict(
     optimizer=dict(type="AdamW", lr=5e-4, weight_decay=0.05),
     paramwise_cfg=dict(custom_keys={".score": dict(lr_mult=5), "confidences": dict(lr_mult=100)}),
 )
-train_cfg = dict(type="ResumableTrainLoop", max_iters=1200, val_interval=1200)
-default_hooks = dict(checkpoint=dict(interval=300))
+train_cfg = dict(type="ResumableTrainLoop", max_iters=3000, val_interval=3000)
+default_hooks = dict(checkpoint=dict(interval=500))

@@ -8,12 +8,15 @@ from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from mmseg.registry import MODELS
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..layers.mediation import MEDIATOR_WEIGHT, ClassTable, Verdict, judge, mediate
 from ..superclasses import class_groups, read_hierarchy
 from .backbones.staged import layers_of
 
 PHASES = ("mediator", "experts", "confidence")
+# An expert's share of a batch can be a single image. Below this, it uses its running statistics.
+FEWEST_FOR_BATCH_NORM = 6
 
 
 class Branch(nn.Module):
@@ -30,6 +33,12 @@ class Branch(nn.Module):
 
     def forward(self, shared_features: Tensor) -> Tensor:
         return self.finish(self.early(shared_features))
+
+    def use_batch_statistics(self, use: bool) -> None:
+        for module in self.modules():
+            if isinstance(module, _BatchNorm):
+                # Ranks run different experts, so SyncBN would wait for ever.
+                module.training = use and not isinstance(module, nn.SyncBatchNorm)
 
     @torch.no_grad()
     def start_from(self, source: "Branch", classes: Sequence[int] | None = None) -> None:
@@ -143,9 +152,7 @@ class MediatedClassifier(BaseModel):
             self.mediator.train(mode)
             self.shared.train(mode and not self.frozen_experts)
         elif self.phase == "experts":
-            # An expert's share of a batch can be a single image, so it keeps the mediator's norms.
-            for module in self.experts.modules():
-                module.training = mode and isinstance(module, nn.Dropout)
+            self.experts[self.frozen_experts :].train(mode)
         elif self.router is not None:
             self.router.train(mode)
         return self
@@ -189,6 +196,9 @@ class MediatedClassifier(BaseModel):
             total = 0 * self.experts[-1].score.bias.sum()  # a batch may hold only old classes
             for index in range(self.frozen_experts, len(self.experts)):
                 if (own := owners == index).any():
+                    self.experts[index].use_batch_statistics(
+                        self.training and int(own.sum()) >= FEWEST_FOR_BATCH_NORM
+                    )
                     logits = self.experts[index](shared[own])
                     total = total + F.cross_entropy(
                         logits, self.table.place[labels[own]], reduction="sum"

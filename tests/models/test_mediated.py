@@ -80,6 +80,15 @@ def test_an_expert_learns_from_its_own_superclass_alone():
     assert moved == {"experts.0"}
 
 
+@pytest.mark.parametrize(("norm", "updated"), [("BN", [True, False]), ("SyncBN", [False, False])])
+def test_an_expert_updates_its_norms_only_on_enough_images(norm, updated):
+    model = classifier(backbone=dict(TINY_RESNET, norm_cfg=dict(type=norm)))
+    model.train().enter_phase("experts", first_step=True)
+    model.loss(torch.randn(7, 3, 32, 32), torch.tensor([0] * 6 + [1]))
+    counts = [expert.early[0][0].norm1.num_batches_tracked for expert in model.experts[:2]]
+    assert [bool(count) for count in counts] == updated
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
