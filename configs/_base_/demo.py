@@ -36,5 +36,5 @@ optim_wrapper = dict(
     optimizer=dict(lr=5e-3),
     paramwise_cfg=dict(_delete_=True, custom_keys={"mixture.gate": dict(lr_mult=0.3)}),
 )
-train_cfg = dict(max_iters=1200, val_interval=600)
+train_cfg = dict(max_iters=2200, val_interval=1100)
 default_hooks = dict(logger=dict(interval=200))
