@@ -91,17 +91,17 @@ def load_config(
     work_dir: str | Path | None = None,
     options: dict | None = None,
 ) -> Config:
-    """Load a config. ``options`` are as in ``--cfg-options``."""
+    """Load a config. ``options`` are as in ``--cfg-options``, and ``max_iters`` leaves them be."""
     path = find_config(name)
     try:
         cfg = Config.fromfile(str(path))
+        if max_iters is not None:
+            scale_schedule(cfg, max_iters)
         cfg.merge_from_dict(options or {})
     except (OSError, SyntaxError, KeyError, NameError, TypeError, UnicodeError) as error:
         raise InputError(f"Cannot load {path}: {error}") from error
     for dataset in dataset_configs(cfg) if data_root is not None else ():
         dataset.data_root = str(data_root)
-    if max_iters is not None:
-        scale_schedule(cfg, max_iters)
     # Both model families have an r18_camvid, so a shipped config's folder is part of the name.
     family = path.parent.name if path.parent.name in ("moe_spnet", "fcn_ahfa", "mediated") else ""
     cfg.work_dir = str(work_dir or cfg.get("work_dir") or Path("work_dirs", family, path.stem))

@@ -143,3 +143,9 @@ def test_max_iters_scales_mmsegs_schedules_too():
     assert cfg.param_scheduler == [dict(begin=0, end=5), dict(begin=5, end=50, milestones=[25])]
     scale_schedule(cfg, 5)  # a warm-up needs two steps to reach the full rate
     assert [(part.begin, part.end) for part in cfg.param_scheduler] == [(0, 2), (2, 5)]
+
+
+def test_max_iters_leaves_explicit_options_alone():
+    options = {"default_hooks.checkpoint.interval": 20}
+    cfg = load_config("moe_spnet/r101_voc", max_iters=400, options=options)
+    assert (cfg.train_cfg.val_interval, cfg.default_hooks.checkpoint.interval) == (40, 20)
