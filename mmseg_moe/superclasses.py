@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def read_hierarchy(path: str | Path) -> dict[str, list[str]]:
         for members in content.values()
     ):
         raise InputError(f'{path} should hold {{"superclass": ["class", ...], ...}}')
-    return content
+    return {key: [normalize("NFC", name) for name in names] for key, names in content.items()}
 
 
 def class_groups(superclasses: Mapping[str, Sequence], classes: Sequence) -> dict[str, list[int]]:

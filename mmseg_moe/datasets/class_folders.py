@@ -1,5 +1,6 @@
 import hashlib
 import os
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,25 @@ from ..errors import InputError
 from .pairs import image_files
 
 
-def class_names(folder: str | Path) -> list[str]:
+def class_folders(folder: str | Path) -> dict[str, Path]:
+    """By sorted name, with accents composed: macOS stores them apart."""
     if not os.path.isdir(folder):
         raise InputError(
             f"Not found: {folder}\nThe data root (change it with --data-root) should hold:\n"
             "  train/CLASS/*.jpg\n  val/CLASS/*.jpg\n"
             "See docs/datasets.md for CIFAR-100 and ImageNet."
         )
-    entries = (entry for entry in os.scandir(folder) if entry.is_dir())
-    return sorted(entry.name for entry in entries if not entry.name.startswith((".", "__MACOSX")))
+    found: dict[str, Path] = {}
+    for path in Path(folder).iterdir():
+        if path.is_dir() and not path.name.startswith((".", "__MACOSX")):
+            name = unicodedata.normalize("NFC", path.name)
+            if found.setdefault(name, path) != path:
+                raise InputError(f"{folder} has two folders for the class {name!r}")
+    return dict(sorted(found.items()))
+
+
+def class_names(folder: str | Path) -> list[str]:
+    return list(class_folders(folder))
 
 
 @DATASETS.register_module()
@@ -47,7 +58,7 @@ class ClassFolderDataset(BaseDataset):
     ) -> None:
         self.folder = Path(data_root, split).expanduser()
         self.holdout, self.held_out = holdout, held_out
-        found = class_names(self.folder)
+        found = self._class_folders = class_folders(self.folder)
         classes = list((metainfo or {}).get("classes") or found)
         if missing := sorted(set(classes).difference(found)):
             raise InputError(f"{self.folder} has no folder for the classes {missing}")
@@ -57,7 +68,7 @@ class ClassFolderDataset(BaseDataset):
         items = []
         for label, name in enumerate(self._metainfo["classes"]):
             files = sorted(
-                image_files(self.folder / name),
+                image_files(self._class_folders[name]),
                 key=lambda path: hashlib.sha256(os.fsencode(Path(path).name)).digest(),
             )
             if not files:

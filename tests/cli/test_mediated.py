@@ -12,6 +12,7 @@ from mmseg_moe.apis import test as evaluate
 from mmseg_moe.apis.sweep import choose_threshold
 from mmseg_moe.checkpoints import read_checkpoint
 from mmseg_moe.cli import main
+from mmseg_moe.datasets.class_folders import ClassFolderDataset
 from mmseg_moe.errors import InputError
 from mmseg_moe.superclasses import cluster_confusions, read_hierarchy, split_by_ancestor
 
@@ -143,6 +144,16 @@ def test_bad_hierarchy_files(text, message):
     Path("h.json").write_text(text)
     with pytest.raises(InputError, match=message):
         read_hierarchy("h.json")
+
+
+@pytest.mark.parametrize("on_disk", ["caf\u00e9", "cafe\u0301"])
+@pytest.mark.parametrize("typed", ["caf\u00e9", "cafe\u0301"])
+def test_accents_match_however_they_are_stored(on_disk, typed):
+    save(f"train/{on_disk}/0.png", noise(8, 8))
+    Path("h.json").write_text(json.dumps(dict(places=[typed])))
+    classes = read_hierarchy("h.json")["places"]
+    dataset = ClassFolderDataset(data_root=".", split="train", metainfo=dict(classes=classes))
+    assert classes == ["caf\u00e9"] and dataset[0]["img_path"] == f"train/{on_disk}/0.png"
 
 
 def test_the_chosen_threshold_is_the_cheapest_safe_and_accurate_one():
