@@ -12,7 +12,7 @@ import torch
 from mmengine import Config
 
 from mmseg_moe.apis import load_config, test, train
-from mmseg_moe.apis.extend import extend
+from mmseg_moe.apis.extend import SHARE_OF_STEPS, extend
 from mmseg_moe.apis.held_out import confusion_matrix
 from mmseg_moe.apis.runs import build_test_runner
 from mmseg_moe.apis.sweep import sweep
@@ -140,13 +140,15 @@ def segmenter_scores(cfg: Config) -> dict:
 def camvid(runs: Runs, train_only: bool) -> dict[str, str]:
     base = "mediated/r18_camvid"
     static = runs.fit(runs.config(f"{base}_static", "static"))
-    half = static.train_cfg.max_iters // 2
-    tuned = runs.config(base, "fine-tuned", half)
+    steps = round(SHARE_OF_STEPS * static.train_cfg.max_iters)
+    tuned = runs.config(base, "fine-tuned", steps)
     # Plain fine-tuning: widen the model in the same way, but freeze nothing.
     tuned.extend_from = static.work_dir
     models = {
         "Before: eight classes": static,
-        "`extend`": runs.fit(runs.config(base, "extended", half), partial(extend, static.work_dir)),
+        "`extend`": runs.fit(
+            runs.config(base, "extended", steps), partial(extend, static.work_dir)
+        ),
         "Plain fine-tuning, as many steps": runs.fit(tuned),
         "Retraining on all eleven": runs.fit(runs.config(base, "joint")),
     }

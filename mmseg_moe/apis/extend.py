@@ -12,6 +12,8 @@ from ..models import MediatedClassifier, MediatedHead
 from .predictor import load_model
 from .runs import build_runner, inline_hierarchy, is_classifier, set_class_order
 
+SHARE_OF_STEPS = 0.6  # of the config's, unless the command is given a length
+
 
 def extend(model: str | Path, cfg: Config) -> SafeRunner:
     """Grow ``model`` into the one that ``cfg`` describes, which has more superclasses.

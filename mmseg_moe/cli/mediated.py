@@ -53,7 +53,7 @@ def extend(args: Namespace) -> None:
     """Add a superclass to a trained mediated model, leaving its old experts as they are."""
     cfg = config_from(args)
     if args.max_iters is None:
-        scale_schedule(cfg, max(1, cfg.train_cfg.max_iters // 2))
+        scale_schedule(cfg, max(1, round(extending.SHARE_OF_STEPS * cfg.train_cfg.max_iters)))
     extending.extend(args.model, cfg)
 
 
