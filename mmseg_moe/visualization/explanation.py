@@ -57,7 +57,9 @@ def draw_explanation(
     top, bottom = figure.subfigures(2, height_ratios=heights, squeeze=False).flat
     scene, prediction, winner = top.subplots(1, 3)
     scene.imshow(rgb)
-    prediction.imshow(overlay(rgb, labels, palette))
+    # Over the scene's own colours, the classes' would not match the legend.
+    grey = np.asarray(Image.fromarray(rgb).convert("L").convert("RGB"))
+    prediction.imshow(overlay(grey, labels, palette))
     winner.imshow(np.array(rival_colours, np.uint8)[maps[-len(rivals) :].argmax(0)])
     shown = sorted(k for k in np.argsort(-present)[:MOST_LEGEND_ENTRIES] if present[k])
     for axes, entries, colours in (
