@@ -1,1 +1,4 @@
-Import: []
+Import:
+- configs/moe_spnet/metafile.yaml
+- configs/fcn_ahfa/metafile.yaml
+- configs/mediated/metafile.yaml
