@@ -25,16 +25,20 @@ from .runs import build_test_runner
 
 THRESHOLDS = (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, float("inf"))
 MOST_FALSE_STOPS = 1.0  # percent
+TIMED_PASSES = 4
 
 
-def _milliseconds(run: nn.Module, batches: Sequence) -> float:
-    """The best of three passes, for each image."""
-    times = []
-    for _ in range(3):
+def _milliseconds(
+    run: nn.Module, setting: str, thresholds: Sequence[float], batches: Sequence
+) -> list[float]:
+    """For each image at each T: every batch's best time. The Ts take turns, to share the noise."""
+    best, count = np.full((len(batches), len(thresholds)), np.inf), np.zeros(len(batches))
+    for _, batch, index in np.ndindex(TIMED_PASSES, *best.shape):
+        setattr(run, setting, thresholds[index])
         start = time.perf_counter()
-        count = sum(len(run(batch).cpu()) for batch in batches)
-        times.append(1000 * (time.perf_counter() - start) / count)
-    return round(min(times), 3)
+        count[batch] = len(run(batches[batch]).cpu())
+        best[batch, index] = min(best[batch, index], time.perf_counter() - start)
+    return (1000 * best.sum(0) / count.sum()).round(2).tolist()
 
 
 def _cost(model: MediatedClassifier, image: Tensor, verdict: Verdict) -> dict[str, float]:
@@ -91,7 +95,9 @@ def _sweep_classifier(
         rows.append({"T": model.threshold, **metric.compute_metrics(metric.results)})
         if timed:
             rows[-1].update(_cost(model, images[:1], verdict))
-            rows[-1]["ms"] = _milliseconds(model, images.split(loader.batch_size))
+    if timed:
+        times = _milliseconds(model, "threshold", thresholds, images.split(loader.batch_size))
+        rows = [{**row, "ms": ms} for row, ms in zip(rows, times, strict=True)]
     return rows
 
 
@@ -115,10 +121,10 @@ def _sweep_head(
                 pair = sample.pred_sem_seg.data, sample.gt_sem_seg.data
                 counts[index] += count_pixels(*pair, classes, head.ignore_index)
     rows = []
-    for index, head.mediation_threshold in enumerate(thresholds):
+    for index, ms in enumerate(_milliseconds(head, "mediation_threshold", thresholds, timed)):
         row = {"T": thresholds[index], "mIoU": summary(counts[index])["mIoU"]}
         row["contested"] = round(100 * contested[index], 2)
-        rows.append({**row, "head ms": _milliseconds(head, timed)})
+        rows.append({**row, "head ms": ms})
     return rows
 
 
