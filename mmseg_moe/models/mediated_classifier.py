@@ -8,7 +8,6 @@ from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from mmseg.registry import MODELS
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..layers.mediation import MEDIATOR_WEIGHT, ClassTable, Verdict, judge, mediate
 from ..superclasses import class_groups, read_hierarchy
@@ -36,9 +35,8 @@ class Branch(nn.Module):
 
     def use_batch_statistics(self, use: bool) -> None:
         for module in self.modules():
-            if isinstance(module, _BatchNorm):
-                # Ranks run different experts, so SyncBN would wait for ever.
-                module.training = use and not isinstance(module, nn.SyncBatchNorm)
+            if isinstance(module, nn.BatchNorm2d):  # not SyncBN: ranks run different experts
+                module.training = use
 
     @torch.no_grad()
     def start_from(self, source: "Branch", classes: Sequence[int] | None = None) -> None:
@@ -152,7 +150,8 @@ class MediatedClassifier(BaseModel):
             self.mediator.train(mode)
             self.shared.train(mode and not self.frozen_experts)
         elif self.phase == "experts":
-            self.experts[self.frozen_experts :].train(mode)
+            for module in self.experts.modules():  # `loss` decides about norms, batch by batch
+                module.training = mode and isinstance(module, nn.Dropout)
         elif self.router is not None:
             self.router.train(mode)
         return self
