@@ -92,6 +92,8 @@ def load_config(
     options: dict | None = None,
 ) -> Config:
     """Load a config. ``options`` are as in ``--cfg-options``, and ``max_iters`` leaves them be."""
+    if max_iters is not None and "train_cfg.max_iters" in (options or {}):
+        raise InputError("Give the length once: --max-iters, or train_cfg.max_iters")
     path = find_config(name)
     try:
         cfg = Config.fromfile(str(path))

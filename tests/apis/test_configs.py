@@ -149,3 +149,8 @@ def test_max_iters_leaves_explicit_options_alone():
     options = {"default_hooks.checkpoint.interval": 20}
     cfg = load_config("moe_spnet/r101_voc", max_iters=400, options=options)
     assert (cfg.train_cfg.val_interval, cfg.default_hooks.checkpoint.interval) == (40, 20)
+
+
+def test_two_lengths_are_refused():
+    with pytest.raises(InputError, match="length once"):
+        load_config("moe_spnet/r101_voc", max_iters=400, options={"train_cfg.max_iters": 800})
