@@ -248,3 +248,11 @@ def test_tensorboard_shows_a_flat_gate(scenes):
     entropy = [event.value for event in log.Scalars("gate/entropy")]
     assert entropy[:2] == pytest.approx([1, 1]) and entropy[-1] < entropy[0]
     assert log.Scalars("gate/usage/rate 3")[0].value == 0.25 and log.Images("gate_weights")
+
+
+def test_a_segmenter_learns(scenes):
+    wider = dict(stem_channels=8, base_channels=8)
+    cfg = tiny_config(scenes, "run", 200, model__backbone=wider, model__decode_head__in_channels=16)
+    train(cfg)
+    scores = evaluate(cfg, "run")
+    assert scores["aAcc"] > 60 and scores["mIoU"] > 25  # one class everywhere: under 45 and 9
