@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 CLASSIC := .venv-classic
 
-.PHONY: demo test lint test-classic setup
+.PHONY: demo test lint test-classic setup gpu-check
 
 setup: $(VENV)/.installed
 
@@ -18,10 +18,16 @@ $(VENV)/.dev-installed: $(VENV)/.installed
 demo: setup
 	$(VENV)/bin/mmseg-moe demo
 
+# In an environment of your own: make gpu-check RUN=python
+RUN ?= $(VENV)/bin/python
+gpu-check: $(if $(filter $(VENV)/%,$(RUN)),setup)
+	$(RUN) -m benchmarks.gpu_check
+
 lint: $(VENV)/.dev-installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
 
 test: lint
 	$(VENV)/bin/pytest -q
@@ -32,7 +38,7 @@ $(CLASSIC)/.installed: pyproject.toml
 	micromamba create --quiet -y -p $(abspath $(CLASSIC)) -c conda-forge python=3.10 'mmcv=2.1.0=cpu*' pip
 	$(CLASSIC)/bin/python -m pip install --quiet mmsegmentation==1.2.2 ftfy regex 'numpy<2' 'opencv-python-headless<4.11'
 	$(CLASSIC)/bin/python -m pip list --format=freeze | grep -iE '^(torch|mmcv|numpy)' > $(CLASSIC)/before
-	$(CLASSIC)/bin/python -m pip install --quiet -e '.[test]'
+	$(CLASSIC)/bin/python -m pip install --quiet -e '.[test,export]'
 	$(CLASSIC)/bin/python -m pip list --format=freeze | grep -iE '^(torch|mmcv|numpy)' | diff $(CLASSIC)/before -
 	touch $@
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from mmengine import Config
 
-from mmseg_moe.apis import load_config, test, train
-from mmseg_moe.apis.extend import SHARE_OF_STEPS, extend
-from mmseg_moe.apis.held_out import confusion_matrix
-from mmseg_moe.apis.runs import build_test_runner
-from mmseg_moe.apis.sweep import sweep
+from mmseg_moe.classification.held_out import confusion_matrix
+from mmseg_moe.classification.superclasses import cluster_confusions
 from mmseg_moe.evaluation.counts import per_class
-from mmseg_moe.superclasses import cluster_confusions
+from mmseg_moe.training.flags import load_config
+from mmseg_moe.training.run import build_test_runner, run_test, train
+from mmseg_moe.workflows.extend_mediated import SHARE_OF_STEPS, extend_mediated
+from mmseg_moe.workflows.sweep import sweep
 
 from .record import ROOT, Record, fill_in, markdown
 
@@ -91,10 +91,10 @@ def cifar(runs: Runs, train_only: bool) -> dict[str, str]:
     )
     five.model.superclasses = clusters["groups"]
     runs.fit(five)
-    alone = once(lambda: test(single, single.work_dir), model="single")["top1"]
+    alone = once(lambda: run_test(single, single.work_dir), model="single")["top1"]
     pair = once(lambda: ensemble([two, partner]), model="ensemble")
     unmediated = runs.config(f"{base}_unmediated", "two experts")
-    bare = once(lambda: test(unmediated, two.work_dir), model="unmediated")["top1"]
+    bare = once(lambda: run_test(unmediated, two.work_dir), model="unmediated")["top1"]
     if train_only:
         return {}
 
@@ -147,7 +147,7 @@ def camvid(runs: Runs, train_only: bool) -> dict[str, str]:
     models = {
         "Before: eight classes": static,
         "`extend`": runs.fit(
-            runs.config(base, "extended", steps), partial(extend, static.work_dir)
+            runs.config(base, "extended", steps), partial(extend_mediated, static.work_dir)
         ),
         "Plain fine-tuning, as many steps": runs.fit(tuned),
         "Retraining on all eleven": runs.fit(runs.config(base, "joint")),

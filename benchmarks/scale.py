@@ -15,12 +15,13 @@ from mmengine.registry import init_default_scope
 from mmseg.registry import MODELS
 from PIL import Image
 
-from mmseg_moe.apis import Predictor, load_config
-from mmseg_moe.apis.publish import publish
-from mmseg_moe.checkpoints.stored_config import inference_parts
-from mmseg_moe.datasets import SceneDataset
-from mmseg_moe.datasets.check import check_dataset
-from mmseg_moe.datasets.drawn_scenes import CLASSES, draw_scene
+from mmseg_moe.data import SceneDataset
+from mmseg_moe.data.check import check_dataset
+from mmseg_moe.data.drawn_scenes import CLASSES, draw_scene
+from mmseg_moe.inference import Predictor
+from mmseg_moe.inference.publish import publish
+from mmseg_moe.training.flags import load_config
+from mmseg_moe.weights.stored_config import inference_parts
 
 from .measure import hardware, peak_megabytes, seconds
 

@@ -16,10 +16,10 @@ from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmseg_moe.apis import load_config
 from mmseg_moe.compat.depthwise import protect_dilated_depthwise
-from mmseg_moe.engine.precision import fast_arithmetic, has_fast_bfloat16
 from mmseg_moe.ops import upsample_cross_entropy
+from mmseg_moe.ops.arithmetic import fast_arithmetic, has_fast_bfloat16
+from mmseg_moe.training.flags import load_config
 
 from .measure import hardware, peak_megabytes, seconds
 from .record import markdown

@@ -14,10 +14,8 @@ from mmengine.device import get_device
 from mmengine.registry import init_default_scope
 from mmseg.registry import MODELS
 
-from mmseg_moe.apis import train
-from mmseg_moe.apis.configs import start_at_stage_two
-from mmseg_moe.checkpoints import latest_checkpoint
-from mmseg_moe.ops.cheap_convolutions import CheapConvolutions
+from mmseg_moe.training.run import train
+from mmseg_moe.weights import run_checkpoints
 
 from .measure import hardware, seconds
 from .record import ROOT, Record, fill_in, markdown
@@ -45,9 +43,9 @@ class Study:
     def _stage_one(self, name: str, seed: int) -> str:
         baseline = "FCN baseline" if name.startswith("FCN") else "DeepLab-ASPP baseline"
         cfg = self._config(baseline, SHIPPED_RATE, seed, "stage 1")
-        if not latest_checkpoint(cfg.work_dir):
+        if not run_checkpoints(cfg.work_dir):
             cfg.train_cfg.max_iters = self.steps // 2
-            cfg.custom_hooks[0].switch_at = cfg.param_scheduler.switch_at = 1.0
+            cfg.param_scheduler.switch_at = 1.0
             cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
             train(cfg)
         return cfg.work_dir
@@ -55,11 +53,8 @@ class Study:
     def _train(self, name: str, rate: float, seed: int) -> dict:
         cfg = self._config(name, rate, seed)
         if name in TWO_STAGE:
-            start_at_stage_two(cfg, self._stage_one(name, seed))
-            cfg.randomness.seed += 100  # or stage 2 would see stage 1's batches again
-        runner = train(cfg)
-        with CheapConvolutions():
-            metrics = runner.val()
+            cfg.stage_two_from = self._stage_one(name, seed)
+        metrics = train(cfg).val()
         return {key: float(metrics[key]) for key in ("mIoU", "aAcc", "mAcc")}
 
     def result(self, name: str, rate: float, seed: int) -> dict:

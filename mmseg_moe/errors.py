@@ -1,2 +1,22 @@
 class InputError(ValueError):
     """A fault in what the user gave us. The command line prints it without a traceback."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended a run. The message says how to go on."""
+
+    def __init__(self, signal_number: int, message: str = "Stopped.") -> None:
+        super().__init__(message)
+        self.status = 128 + signal_number
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def find_cause(error: BaseException | None) -> BaseException | None:
+    """The error to show a user, if any. mmengine wraps what constructors raise."""
+    outermost = error
+    while error is not None and not isinstance(error, InputError):
+        error = error.__cause__ or error.__context__
+    return error or (outermost if isinstance(outermost, OSError) else None)

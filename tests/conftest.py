@@ -13,8 +13,9 @@ import mmseg_moe  # noqa: F401  (before MMSeg, which needs it on mmcv-lite)
 from mmengine.registry import init_default_scope
 from support import tiny_config
 
-from mmseg_moe.apis import train
-from mmseg_moe.datasets.drawn_scenes import write_scenes
+from mmseg_moe.data.drawn_scenes import write_scenes
+from mmseg_moe.planning import speed
+from mmseg_moe.training.run import train
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +23,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def fixed_speed(monkeypatch, request):
+    """Plans in tests must not depend on how busy the machine is."""
+    if "real_speed" not in request.keywords:
+        monkeypatch.setattr(speed, "_measure", lambda *_: speed.Speed(0.06, 0.15, 0.04, 384))
 
 
 @pytest.fixture(autouse=True)

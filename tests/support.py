@@ -14,10 +14,10 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from PIL import Image
 
-from mmseg_moe.apis import load_config
-from mmseg_moe.apis.configs import dataset_configs
-from mmseg_moe.datasets.drawn_scenes import CLASSES, PALETTE
+from mmseg_moe.configs import dataset_configs
+from mmseg_moe.data.drawn_scenes import CLASSES, PALETTE
 from mmseg_moe.layers import Gate
+from mmseg_moe.training.flags import load_config
 
 REPO = Path(__file__).resolve().parents[1]
 TINY_RESNET = dict(type="ResNet", depth=18, stem_channels=4, base_channels=4)
@@ -41,6 +41,8 @@ HEADS = {
         reduce_channels=8,
     ),
     "mediated": dict(type="MediatedHead", in_channels=16, in_index=2, late_channels=8),
+    "unlike": dict(type="UnlikeExpertsHead", gate="prediction"),
+    "extended": dict(type="ExtendedHead"),
 }
 
 
@@ -49,6 +51,18 @@ def head_config(name, num_classes=5, **changes):
     if name == "mediated":
         classes = list(range(num_classes))
         config["groups"] = dict(even=classes[::2], odd=classes[1::2])
+    if name == "unlike":
+        config["experts"] = dict(
+            fine=head_config("plus", num_classes), coarse=head_config("aspp", num_classes)
+        )
+    if name == "extended":
+        config.update(
+            base=head_config("ahfa", num_classes - 1),
+            expert=head_config("plus"),
+            claims=[1, num_classes - 1],
+        )
+    if name in ("unlike", "extended"):
+        del config["channels"]
     return {**config, **changes}
 
 
@@ -103,7 +117,7 @@ def tiny_config(data_root, work_dir, steps=8, **options):
     for dataset in dataset_configs(cfg):
         dataset.metainfo = dict(classes=CLASSES, palette=PALETTE)
     cfg.default_hooks.checkpoint.interval = cfg.train_cfg.val_interval = steps
-    cfg.log_level = "ERROR"
+    cfg.log_level, cfg.default_hooks.report = "ERROR", None
     cfg.merge_from_dict({key.replace("__", "."): value for key, value in options.items()})
     return cfg
 

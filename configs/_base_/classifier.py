@@ -9,7 +9,7 @@ model = dict(
     ),
 )
 phases = (0.5, 0.92)  # the mediator, then the experts, then the confidence modules
-custom_hooks = [dict(type="MediatedPhaseHook", switch_at=phases)]
+custom_hooks = [dict(type="MediatedPhaseHook")]
 param_scheduler = dict(type="TwoStagePolyLR", by_epoch=False, switch_at=phases, warmup=0.05)
 find_unused_parameters = True  # each phase trains a part of the model
 val_evaluator = dict(type="MediationMetric")

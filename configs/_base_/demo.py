@@ -1,4 +1,4 @@
-# `mmseg-moe demo`: a tiny network, from random weights. The command adds the data and classes.
+# A tiny MoE-SPNet, from random weights. It still needs data and a number of classes.
 _base_ = ["./segmentor.py", "./datasets/folders.py", "./schedules/cpu.py", "./runtime.py"]
 model = dict(
     backbone=dict(

@@ -10,7 +10,7 @@ default_hooks = dict(
     logger=dict(type="LoggerHook", interval=50, log_metric_by_epoch=False),
     checkpoint=dict(type="AtomicCheckpointHook", by_epoch=False, interval=1000, max_keep_ckpts=2),
     data_check=dict(type="DataCheckHook"),
-    checkpoint_fit=dict(type="CheckpointFitHook"),
+    checkpoint_fit=dict(type="CheckpointFitHook"),  # for runners other than ours
     finite_loss=dict(type="FiniteLossHook"),
     gate_monitor=dict(type="GateMonitorHook", interval=50, image_interval=500),
 )

@@ -11,3 +11,11 @@ model = dict(
     )
 )
 default_hooks = dict(checkpoint=dict(interval=200))
+# CamVid's frames are this size already. Other images are brought to it.
+resize = dict(type="Resize", scale=(480, 360), keep_ratio=True)
+train_pipeline = [*_base_.train_pipeline[:2], resize, *_base_.train_pipeline[2:]]
+test_pipeline = [_base_.test_pipeline[0], resize, *_base_.test_pipeline[1:]]
+tta_pipeline = [_base_.tta_pipeline[0], resize, *_base_.tta_pipeline[1:]]
+train_dataloader = dict(dataset=dict(pipeline=train_pipeline))
+val_dataloader = dict(dataset=dict(pipeline=[dict(type="LoadImageFromFile"), *test_pipeline]))
+test_dataloader = val_dataloader

@@ -10,7 +10,6 @@ optim_wrapper = dict(
     type="OptimWrapper", optimizer=dict(type="SGD", lr=0.01, momentum=0.9, weight_decay=5e-4)
 )
 phases = (0.75, 0.97)
-custom_hooks = [dict(type="MediatedPhaseHook", switch_at=phases)]
 param_scheduler = dict(switch_at=phases, restart_factor=0.1)
 train_cfg = dict(type="ResumableTrainLoop", max_iters=600000, val_interval=600000)
 default_hooks = dict(checkpoint=dict(interval=10000))

@@ -36,9 +36,8 @@ train_dataloader = dict(
         ]
     )
 )
-val_dataloader = dict(
-    dataset=dict(pipeline=[_base_.test_pipeline[0], resize, *_base_.test_pipeline[1:]])
-)
+test_pipeline = [_base_.test_pipeline[0], resize, *_base_.test_pipeline[1:]]
+val_dataloader = dict(dataset=dict(pipeline=[dict(type="LoadImageFromFile"), *test_pipeline]))
 test_dataloader = val_dataloader
 tta_pipeline = _base_.tta_pipeline
 tta_pipeline[1]["transforms"][0] = [

@@ -1,41 +1,51 @@
-"""The ``mmseg-moe`` command."""
+"""The ``mmseg-moe`` command. ``arguments`` has what it takes, and ``commands`` what it does."""
 
-import argparse
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
-from ..errors import InputError
-from ..version import __version__
-from . import data, mediated, models, runs
+from ..console import close_bars, say, show
+from ..errors import Stopped, find_cause
+from .arguments import make_parser
+
+# A launcher names a folder here, and prints once what its processes leave in it.
+LAST_WORDS = "MMSEG_MOE_LAST_WORDS"
 
 
-def _input_error(error: BaseException | None) -> BaseException | None:
-    """mmengine wraps what a constructor raises, so look down the chain."""
-    while error is not None and not isinstance(error, InputError):
-        error = error.__cause__ or error.__context__
-    return error
+def _end(message: str, status: int) -> int:
+    close_bars()
+    if folder := os.environ.get(LAST_WORDS):
+        Path(folder, str(os.getpid())).write_text(message, "utf-8", "backslashreplace")
+    else:
+        show(message, sys.stderr)
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="mmseg-moe", description="Mixture-of-experts scene parsing for MMSegmentation."
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (runs, data, models, mediated):
-        module.register(commands)
-    args = parser.parse_args(argv)
+    args = make_parser().parse_args(argv)
+    if args.command == "zoo":
+        from ..zoo import zoo_table
+
+        say(zoo_table())
+        return 0
     if "local_rank" in args:
         os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    # MMSeg warns about its own calls, and suggests a binary head to every two-class model.
-    warnings.filterwarnings("ignore", message="``build_|For binary segmentation, we suggest")
+    # The host warns of its own calls, and suggests a binary head to every two-class model.
+    warnings.filterwarnings("ignore", message="``build_|For binary segmentation|Default ``avg_non")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|mmcv|mmseg|torch")
     try:
-        return args.run(args) or 0
+        try:
+            from . import commands
+        except ImportError as error:
+            return _end(f"mmseg-moe: {error}", 1)
+        return commands.run(args) or 0
+    except KeyboardInterrupt as stop:
+        stop = stop if isinstance(stop, Stopped) else Stopped(signal.SIGINT)
+        return _end(str(stop), stop.status)
     except Exception as error:
-        cause = _input_error(error) or (error if isinstance(error, OSError) else None)
-        if cause is None:
+        if not (cause := find_cause(error)):
             raise
-        print(f"mmseg-moe: {cause}", file=sys.stderr)
-        return 1
+        return _end(f"mmseg-moe: {cause}", 1)

@@ -1,4 +1,3 @@
-from .mediation import MediationMetric
 from .scene_parsing import SceneParsingMetric
 
-__all__ = ["MediationMetric", "SceneParsingMetric"]
+__all__ = ["SceneParsingMetric"]

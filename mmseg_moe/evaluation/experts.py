@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..layers import Explanation
 from ..models.losses.upsample_cross_entropy import two_class_logits
-from ..ops import rows
+from ..ops import banded_logits as rows
 from .counts import count_pixels, summary
 
 
@@ -36,7 +36,9 @@ class ExpertReport:
             weight = F.interpolate(
                 weight.float(), label.shape, mode="bilinear", align_corners=self.align_corners
             )[0, 0]
-            sums = label[labelled].bincount(weight[labelled].double(), minlength=classes)
+            sums = (
+                label[labelled].cpu().bincount(weight[labelled].cpu().double(), minlength=classes)
+            )
             self.weight_sums[name] += sums.cpu().numpy()
         # What a gate could reach if it knew the answers.
         predictions["oracle"] = best

@@ -10,8 +10,8 @@ from mmseg.registry import METRICS
 from prettytable import PrettyTable
 
 from ..errors import InputError
-from ..visualization.label_maps import LabelFolder
 from .counts import count_pixels, per_class, summary
+from .label_folder import LabelFolder
 
 
 @METRICS.register_module()
@@ -29,7 +29,9 @@ class SceneParsingMetric(IoUMetric):
             prediction = sample["pred_sem_seg"]["data"][0]
             path = sample.get("seg_map_path") or sample.get("img_path", "A sample")
             if self.output_dir is not None:
-                self._folder = self._folder or LabelFolder(Path(self.output_dir), self.dataset_meta)
+                self._folder = self._folder or LabelFolder(
+                    Path(self.output_dir), self.dataset_meta, for_server=self.format_only
+                )
                 self._folder.save(sample, prediction.cpu().numpy())
             if self.format_only:
                 continue
@@ -59,5 +61,6 @@ class SceneParsingMetric(IoUMetric):
         table = PrettyTable(["Class", *columns, "Pixels"], float_format=".2", align="r")
         names = self.dataset_meta["classes"]
         table.add_rows([list(row) for row in zip(names, *columns.values(), counts[2], strict=True)])
+        self.table = str(table)
         print_log(f"\n{table}", logger="current")
         return scores

@@ -1,10 +1,11 @@
 """The papers' equations in plain torch. Shapes: B images, K classes, N experts, h×w positions."""
 
 from .ahfa import AHFA, LevelGate
-from .experts import BlockFactory, DilatedExpert, ImageExpert, plain_block, score_layer
+from .experts import BlockFactory, DilatedExpert, ImageExpert, ScoreLayer, plain_block
 from .explanation import Explanation
 from .gates import Gate, SoftmaxGate
 from .mixture import MixtureOfExperts, mix
+from .roles import Role, Roles
 
 __all__ = [
     "AHFA",
@@ -15,8 +16,10 @@ __all__ = [
     "ImageExpert",
     "LevelGate",
     "MixtureOfExperts",
+    "Role",
+    "Roles",
+    "ScoreLayer",
     "SoftmaxGate",
     "mix",
     "plain_block",
-    "score_layer",
 ]

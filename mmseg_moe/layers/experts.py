@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from .roles import Role, Roles
+
 # (in_channels, out_channels, kernel_size, dilation) -> a block that keeps the map's size
 BlockFactory = Callable[[int, int, int, int], nn.Module]
 
@@ -15,11 +17,16 @@ def plain_block(in_channels: int, out_channels: int, kernel_size: int, dilation:
     return nn.Sequential(OrderedDict(conv=conv, activate=nn.ReLU(inplace=True)))
 
 
-def score_layer(in_channels: int, classes: int, std: float = 0.01) -> nn.Conv2d:
-    layer = nn.Conv2d(in_channels, classes, 1)
-    nn.init.normal_(layer.weight, std=std)
-    nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
-    return layer
+class ScoreLayer(nn.Conv2d):
+    """From features to a logit for each class."""
+
+    def __init__(self, in_channels: int, classes: int, std: float = 0.01) -> None:
+        super().__init__(in_channels, classes, 1)
+        nn.init.normal_(self.weight, std=std)
+        nn.init.zeros_(self.bias)  # type: ignore[arg-type]
+
+    def roles(self) -> Roles:
+        return {Role.SCORE: [self]}
 
 
 class DilatedExpert(nn.Module):
@@ -39,7 +46,7 @@ class DilatedExpert(nn.Module):
         self.fc6 = block(in_channels, channels, 3, dilation)
         self.fc7 = block(channels, channels, 1, 1)
         self.dropout = nn.Dropout(dropout)
-        self.score = score_layer(channels, classes)
+        self.score = ScoreLayer(channels, classes)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         features = self.fc7(self.dropout(self.fc6(x)))
@@ -64,7 +71,7 @@ class ImageExpert(nn.Module):
         self.scene = nn.Conv2d(in_channels, channels, 1)
         self.fc7 = block(channels, channels, 1, 1)
         self.dropout = nn.Dropout(dropout)
-        self.score = score_layer(channels, classes)
+        self.score = ScoreLayer(channels, classes)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         features = self.fc7(self.local(x) + self.scene(x.mean((2, 3), keepdim=True)))

@@ -1,8 +1,13 @@
 from torch import Tensor, nn
 
+from .roles import Role, Roles
+
 
 class Gate(nn.Module):
     """A network that starts out neutral. Stage 1 of training leaves it that way."""
+
+    def roles(self) -> Roles:
+        return {Role.GATE: [self]}
 
 
 class SoftmaxGate(Gate):

@@ -1,20 +1,30 @@
-from .backbones import VGG16, CaffeNet
-from .heads import AHFAHead, ExplainableHead, MediatedHead, MoESPHead, MoESPPlusHead
+from .backbones import VGG16, DINOv2, SideBySide
+from .heads import (
+    AHFAHead,
+    ExplainableHead,
+    ExtendedHead,
+    MediatedHead,
+    MoESPHead,
+    MoESPPlusHead,
+    UnlikeExpertsHead,
+)
 from .losses import MixtureOfExpertsLoss, UpsampleCrossEntropyLoss
-from .mediated_classifier import MediatedClassifier
-from .segmentor import LeanEncoderDecoder, LeanTTAModel
+from .segmentor import LeanEncoderDecoder
+from .tta import LeanTTAModel
 
 __all__ = [
     "VGG16",
     "AHFAHead",
-    "CaffeNet",
+    "DINOv2",
     "ExplainableHead",
+    "ExtendedHead",
     "LeanEncoderDecoder",
     "LeanTTAModel",
-    "MediatedClassifier",
     "MediatedHead",
     "MixtureOfExpertsLoss",
     "MoESPHead",
     "MoESPPlusHead",
+    "SideBySide",
+    "UnlikeExpertsHead",
     "UpsampleCrossEntropyLoss",
 ]

@@ -7,14 +7,17 @@ from torch import Tensor, nn
 
 from ..layers import Explanation
 
+MOST_PIXELS = 2048 * 2048
+
 
 @torch.no_grad()
 def explain_image(model: EncoderDecoder, image: Tensor) -> Explanation:
     """Explain one 3×H×W image, as a pipeline packs it, in a single pass."""
-    limit = model.test_cfg.get("slide_above", math.inf)
+    limit = min((model.test_cfg or {}).get("slide_above", math.inf), MOST_PIXELS)
     if (pixels := image[0].numel()) > limit:
         shrink = math.sqrt(limit / pixels)
-        image = nn.functional.interpolate(image[None].float(), scale_factor=shrink, mode="area")[0]
+        size = [max(1, int(side * shrink)) for side in image.shape[1:]]
+        image = nn.functional.interpolate(image[None].float(), size, mode="area")[0]
     batch = model.data_preprocessor({"inputs": [image], "data_samples": [SegDataSample()]})
     explanation = model.decode_head.explain(model.extract_feat(batch["inputs"]))
     # Cut off what the preprocessor padded, so that the maps line up with the image.

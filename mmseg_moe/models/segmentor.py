@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from mmengine import ConfigDict
-from mmengine.model import BaseTTAModel
 from mmengine.structures import PixelData
 from mmseg.models import EncoderDecoder
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
@@ -14,15 +13,10 @@ from mmseg.utils import SampleList, add_prefix
 from torch import Tensor, nn
 
 from ..compat.depthwise import protect_dilated_depthwise
-from ..ops import rows
+from ..ops import banded_logits as rows
+from ..ops.windows import Windows
 from .losses.decode import decode_losses
-
-TEST_DEFAULTS = {
-    "mode": "whole",
-    "slide_above": 2048 * 2048,
-    "crop_size": (1024, 1024),
-    "stride": (896, 896),
-}
+from .preprocessor import LeanPreProcessor
 
 
 def _inherits(head: nn.Module, *methods: str) -> bool:
@@ -37,7 +31,8 @@ class LeanEncoderDecoder(EncoderDecoder):
         channels_last: Use the memory format in which convolutions run fastest.
         keep_logits: ``False`` makes ``predict`` return labels alone, in bounded memory.
         frozen_backbone: Leave the backbone and neck as they are, statistics included.
-        test_cfg: As in MMSeg. Inputs of more than ``slide_above`` pixels always take windows.
+        test_cfg: As in MMSeg. Inputs of more than ``slide_above`` pixels always take
+            windows, which are blended.
     """
 
     def __init__(
@@ -48,7 +43,13 @@ class LeanEncoderDecoder(EncoderDecoder):
         frozen_backbone: bool = False,
         **kwargs: Any,
     ) -> None:
-        kwargs["test_cfg"] = ConfigDict({**TEST_DEFAULTS, **(kwargs.get("test_cfg") or {})})
+        kwargs["test_cfg"] = ConfigDict({"mode": "whole", **(kwargs.get("test_cfg") or {})})
+        if (
+            (preprocessor := kwargs.get("data_preprocessor"))
+            and isinstance(preprocessor, dict)
+            and preprocessor.get("type") == "SegDataPreProcessor"
+        ):
+            kwargs["data_preprocessor"] = {**preprocessor, "type": LeanPreProcessor}
         super().__init__(**kwargs)
         self.keep_logits = keep_logits
         self.channels_last = channels_last
@@ -89,34 +90,46 @@ class LeanEncoderDecoder(EncoderDecoder):
             losses.update(add_prefix(self._head_losses(head, inputs, data_samples), prefix))
         return losses
 
-    def _slides(self, inputs: Tensor) -> bool:
-        pixels = inputs.shape[-2] * inputs.shape[-1]
-        return self.test_cfg.mode == "slide" or pixels > self.test_cfg.slide_above
+    @property
+    def windows(self) -> Windows:
+        return Windows.from_test_cfg(self.test_cfg)
+
+    def window_rows(self, inputs: Tensor) -> list[rows.Rows]:
+        """One pass over B×C×H×W inputs, to read at their size."""
+        size = inputs.shape[2:]
+        if _inherits(self.decode_head, "predict", "predict_by_feat"):
+            logits = self._forward(inputs)
+        else:
+            logits = self.encode_decode(
+                inputs, [{"img_shape": size, "ori_shape": size}] * len(inputs)
+            )
+        return [rows.resized(rows.stored(one), size, self.align_corners) for one in logits]
+
+    def _image_rows(self, image: Tensor) -> rows.Rows:
+        def run(down: slice, across: slice) -> rows.Rows:
+            return self.window_rows(image[None, :, down, across])[0]
+
+        return self.windows.rows(run, image.shape[1], image.shape[2], self.out_channels)
 
     def inference(self, inputs: Tensor, batch_img_metas: list[dict]) -> Tensor:
-        if self._slides(inputs):
-            return self.slide_inference(inputs, batch_img_metas)
-        return super().inference(inputs, batch_img_metas)
+        if inputs.shape[2] * inputs.shape[3] <= self.windows.above:
+            return self.whole_inference(inputs, batch_img_metas)
+        whole = [self._image_rows(image).read(0, inputs.shape[2]) for image in inputs]
+        return torch.stack(whole).permute(0, 3, 1, 2)
 
-    def _window_rows(self, image: Tensor) -> rows.Rows:
-        size = image.shape[1:]
-        if _inherits(self.decode_head, "predict", "predict_by_feat"):
-            logits = self._forward(image[None])
-        else:
-            logits = self.encode_decode(image[None], [{"img_shape": size, "ori_shape": size}])
-        return rows.resized(rows.stored(logits[0]), size, self.align_corners)
+    def test_step(self, data: dict) -> SampleList:
+        """MMSeg's preprocessor refuses a batch of mixed sizes."""
+        images, step = data["inputs"], super().test_step
+        if len({image.shape for image in images}) == 1:
+            return step(data)
+        pairs = zip(images, data["data_samples"], strict=True)
+        return [step({"inputs": [image], "data_samples": [sample]})[0] for image, sample in pairs]
+
+    val_step = test_step
 
     def logit_rows(self, image: Tensor, meta: dict) -> rows.Rows:
-        """The ``seg_logits`` that MMSeg would give for one 3×H×W input, to read in bands."""
-        if self._slides(image):
-            logits = rows.windowed(
-                lambda down, across: self._window_rows(image[:, down, across]),
-                (image.shape[1], image.shape[2], self.out_channels),
-                self.test_cfg.crop_size,
-                self.test_cfg.stride,
-            )
-        else:
-            logits = self._window_rows(image)
+        """The ``seg_logits`` that MMSeg would give for one C×H×W input, to read in bands."""
+        logits = self._image_rows(image)
         padding = meta.get("img_padding_size", meta.get("padding_size", (0, 0, 0, 0)))
         logits = rows.cropped(logits, *padding)
         if meta.get("flip"):
@@ -133,26 +146,4 @@ class LeanEncoderDecoder(EncoderDecoder):
         return [
             self.label(sample, [self.logit_rows(image, sample.metainfo)])
             for image, sample in zip(inputs, data_samples, strict=True)
-        ]
-
-
-@MODELS.register_module()
-class LeanTTAModel(BaseTTAModel):
-    """Multi-scale and flip testing in bounded memory.
-
-    Unlike ``SegTTAModel``, it takes the sigmoid of a binary head once, not twice.
-    """
-
-    def test_step(self, data: dict) -> SampleList:
-        views = []
-        for inputs, samples in zip(data["inputs"], data["data_samples"], strict=True):
-            batch = self.module.data_preprocessor({"inputs": inputs, "data_samples": samples})
-            pairs = zip(batch["inputs"], batch["data_samples"], strict=True)
-            views.append([(s, self.module.logit_rows(image, s.metainfo)) for image, s in pairs])
-        return self.merge_preds(list(zip(*views, strict=True)))
-
-    def merge_preds(self, data_samples_list: list) -> SampleList:
-        return [
-            self.module.label(views[0][0], [logits for _, logits in views])
-            for views in data_samples_list
         ]

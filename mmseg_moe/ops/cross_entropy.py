@@ -19,20 +19,26 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .geometry import bilinear_axis
 
-BACKENDS = ("tiled", "numba", "triton")
+BACKENDS = ("torch", "tiled", "numba", "triton")
+SMALL_LOGITS = 2**27  # elements at full size
 
 
 @cache
-def default_backend(device_type: str, dtype: torch.dtype) -> str:
-    # CUDA stays on the tiled path until the Triton kernel has passed its tests on a real GPU.
-    if device_type == "cpu" and dtype != torch.float64 and importlib.util.find_spec("numba"):
-        return "numba"
-    return "tiled"
+def _installed(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
+
+
+def default_backend(device_type: str, dtype: torch.dtype, elements: int) -> str:
+    """``elements`` counts the logits at full size."""
+    if device_type == "cpu":
+        return "numba" if dtype != torch.float64 and _installed("numba") else "tiled"
+    return "torch" if elements <= SMALL_LOGITS else "tiled"
 
 
 def _kernel_layout(logits: Tensor) -> Tensor:
@@ -80,18 +86,29 @@ class _PerPixel(torch.autograd.Function):
         return grad.permute(0, 3, 1, 2), None
 
 
-def _compact_target(target: Tensor, classes: int, ignore_index: int) -> tuple[Tensor, Tensor]:
-    """Return the labels with void as -1, and the mask of labelled pixels."""
+def _compact_target(
+    target: Tensor, classes: int, ignore_index: int, check: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the labels with void as -1, the mask of labelled pixels, and whether any is stray."""
     target = target.long()
     labelled = target != ignore_index
     low, high = torch.aminmax(target * labelled)
-    if (low < 0) | (high >= classes):
+    stray = (low < 0) | (high >= classes)
+    if check and stray:
         raise ValueError(
             f"Label {int(low if low < 0 else high)} is neither a class (0 to {classes - 1}) "
             f"nor ignore_index ({ignore_index})"
         )
     compact = target.to(torch.int16 if classes < 2**15 else torch.int32).contiguous()
-    return compact.masked_fill_(~labelled, -1), labelled
+    return compact.clamp_(0, classes - 1).masked_fill_(~labelled, -1), labelled, stray
+
+
+def _at_full_size(logits: Tensor, target: Tensor, align_corners: bool) -> tuple[Tensor, Tensor]:
+    """Plain torch, which is fewer launches on a GPU than bands are."""
+    precise = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    full = F.interpolate(precise, target.shape[1:], mode="bilinear", align_corners=align_corners)
+    losses = F.cross_entropy(full, target.long(), ignore_index=-1, reduction="none")
+    return losses, (full.max(1).indices == target).sum()
 
 
 def upsample_cross_entropy_with_accuracy(
@@ -104,8 +121,12 @@ def upsample_cross_entropy_with_accuracy(
     align_corners: bool = False,
     reduction: str = "mean",
     backend: str | None = None,
+    may_wait: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """``upsample_cross_entropy``, and the percentage of labelled pixels that are right."""
+    """``upsample_cross_entropy``, and the percentage of labelled pixels that are right.
+
+    Without ``may_wait``, a stray label on a GPU makes the loss NaN, since raising would wait.
+    """
     if logits.ndim != 4 or target.ndim != 3 or len(logits) != len(target):
         raise ValueError(
             f"Expected B×K×h×w logits and a B×H×W target, got {tuple(logits.shape)} "
@@ -119,19 +140,27 @@ def upsample_cross_entropy_with_accuracy(
         raise ValueError(f"pixel_weight must have the target's shape, {tuple(target.shape)}")
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    backend = backend or default_backend(logits.device.type, logits.dtype)
+    backend = backend or default_backend(
+        logits.device.type, logits.dtype, logits.shape[1] * target.numel()
+    )
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, got {backend!r}")
     dtype = torch.promote_types(logits.dtype, torch.float32)
-    if dtype == torch.float64 and backend != "tiled":
-        raise ValueError("Only the tiled back end takes float64")
+    if dtype == torch.float64 and backend not in ("torch", "tiled"):
+        raise ValueError("Only the torch and tiled back ends take float64")
 
     classes = logits.shape[1]
-    target, labelled = _compact_target(target, classes, ignore_index)
+    target, labelled, stray = _compact_target(
+        target, classes, ignore_index, may_wait or target.is_cpu
+    )
     count = torch.count_nonzero(labelled)
     weight, total_weight = None, count
     if class_weight is not None:
-        table = torch.as_tensor(class_weight, dtype=dtype, device=logits.device).detach()
+        table = (
+            torch.as_tensor(class_weight, dtype=dtype)
+            .detach()
+            .to(logits.device, non_blocking=logits.is_cuda)
+        )
         if table.shape != (classes,):
             raise ValueError(f"class_weight needs {classes} values, got {table.numel()}")
         weight = torch.cat([table, table.new_zeros(1)])[target.int()]
@@ -140,18 +169,24 @@ def upsample_cross_entropy_with_accuracy(
         pixel_weight = pixel_weight.to(dtype).contiguous()
         weight = pixel_weight if weight is None else weight * pixel_weight
 
-    rows, columns = (
-        bilinear_axis(source, size, align_corners, str(dtype).removeprefix("torch."))
-        for source, size in zip(logits.shape[2:], target.shape[1:], strict=True)
-    )
-    kernel = importlib.import_module(f"{__package__}.cross_entropy_{backend}")
-    evaluate = partial(kernel.evaluate, target=target, rows=rows, columns=columns)
-    if reduction == "none":
-        loss, correct = _PerPixel.apply(logits, evaluate)
-        loss = loss if weight is None else loss * weight
+    if backend == "torch":
+        loss, correct = _at_full_size(logits, target, align_corners)
     else:
-        need_grad = logits.requires_grad and torch.is_grad_enabled()
-        loss, correct = _WeightedSum.apply(logits, weight, evaluate, need_grad)
+        rows, columns = (
+            bilinear_axis(source, size, align_corners, str(dtype).removeprefix("torch."))
+            for source, size in zip(logits.shape[2:], target.shape[1:], strict=True)
+        )
+        kernel = importlib.import_module(f"{__package__}.cross_entropy_{backend}")
+        evaluate = partial(kernel.evaluate, target=target, rows=rows, columns=columns)
+        if reduction == "none":
+            loss, correct = _PerPixel.apply(logits, evaluate)
+        else:
+            need_grad = logits.requires_grad and torch.is_grad_enabled()
+            loss, correct = _WeightedSum.apply(logits, weight, evaluate, need_grad)
+    if loss.ndim:  # for each pixel, and not yet weighed
+        loss = loss if weight is None else loss * weight
+        loss = loss if reduction == "none" else loss.sum()
+    loss = loss.masked_fill(stray, torch.nan)
     if reduction == "mean":
         loss = loss / torch.where(total_weight == 0, 1, total_weight)
     return loss, 100 * correct / count.clamp(min=1)
@@ -176,7 +211,7 @@ def upsample_cross_entropy(
         class_weight: K values. As in torch, the mean then divides by the labels' total weight.
         pixel_weight: B×H×W factors that leave the mean's divisor alone. They get a gradient.
         reduction: ``'mean'`` over labelled pixels (0 if there are none), ``'sum'`` or ``'none'``.
-        backend: ``'tiled'``, ``'numba'`` or ``'triton'``. By default, Numba on a CPU that has it.
+        backend: One of ``BACKENDS``. By default, the device's kernel if its library is there.
     """
     return upsample_cross_entropy_with_accuracy(
         logits,

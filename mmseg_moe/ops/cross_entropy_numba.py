@@ -24,6 +24,10 @@ STEEPEST = 20
 F32, U64 = np.float32, np.uint64
 # Only fused multiply-add: full fast-math would hide NaN from gradient scalers.
 OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"contract"}, "error_model": "numpy"}
+try:
+    numba.njit(**OPTIONS)(lambda: None)
+except RuntimeError:  # Numba has nowhere to write, so it compiles in each process
+    OPTIONS["cache"] = False
 
 
 @intrinsic

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .geometry import Axis
+from .geometry import Axis, on_device
 
 # A CPU band should stay in cache; a GPU band should outweigh its kernel launches.
 BAND_ELEMENTS = {"cpu": 2**20}
@@ -20,8 +20,8 @@ def evaluate(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     batch, height, width = target.shape
     device, classes = logits.device, logits.shape[3]
-    top, bottom, down = (torch.from_numpy(part).to(device) for part in rows[:3])
-    left, right, across = (torch.from_numpy(part).to(device) for part in columns[:3])
+    top, bottom, down = (on_device(part, device) for part in rows[:3])
+    left, right, across = (on_device(part, device) for part in columns[:3])
     down = down[:, None, None]
     # With the width innermost, the steps below vectorise however few the classes are.
     source = logits.permute(0, 1, 3, 2)

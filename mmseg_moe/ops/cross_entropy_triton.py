@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .geometry import Axis
+from .geometry import Axis, on_device
 
 CLASS_BLOCK = 32
 
@@ -107,7 +107,7 @@ def evaluate(
     correct = logits.new_empty(cells, dtype=torch.int32)
     grad = torch.zeros_like(logits) if need_grad else None
     tables = [
-        torch.from_numpy(table).to(logits.device)
+        on_device(table, logits.device)
         for axis in (rows, columns)
         for table in (axis.low, axis.fraction, axis.run_bounds)
     ]

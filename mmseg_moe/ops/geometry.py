@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 # Bounds the pixels of a cell, so that a kernel can keep a cell in cache or in registers.
 MAX_RUN = 8
@@ -20,6 +21,11 @@ class Axis(NamedTuple):
     high: np.ndarray
     fraction: np.ndarray
     run_bounds: np.ndarray
+
+
+def on_device(table: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Without waiting for a GPU to finish what it is doing."""
+    return torch.from_numpy(table).to(device, non_blocking=device.type == "cuda")
 
 
 @lru_cache(maxsize=256)

@@ -7,14 +7,19 @@ import torch
 from support import head_config, noise, save, tiny_config
 
 from mmseg_moe import load_model
-from mmseg_moe.apis import load_config, train
-from mmseg_moe.apis import test as evaluate
-from mmseg_moe.apis.sweep import choose_threshold
-from mmseg_moe.checkpoints import read_checkpoint
+from mmseg_moe.classification.data import ClassFolderDataset
+from mmseg_moe.classification.superclasses import (
+    cluster_confusions,
+    read_hierarchy,
+    split_by_ancestor,
+)
+from mmseg_moe.classification.sweep import choose_threshold
 from mmseg_moe.cli import main
-from mmseg_moe.datasets.class_folders import ClassFolderDataset
 from mmseg_moe.errors import InputError
-from mmseg_moe.superclasses import cluster_confusions, read_hierarchy, split_by_ancestor
+from mmseg_moe.training.flags import load_config
+from mmseg_moe.training.run import run_test as evaluate
+from mmseg_moe.training.run import train
+from mmseg_moe.weights import read_checkpoint
 
 COLOURS = dict(
     red=(220, 0, 0),
@@ -47,7 +52,7 @@ def colour_config(name, superclasses, variant="", steps=40):
 
 
 def unchanged(before, after, prefixes):
-    old, new = (read_checkpoint(name)["state_dict"] for name in (before, after))
+    old, new = (read_checkpoint(name).state for name in (before, after))
     keys = [key for key in old if key.startswith(prefixes)]
     return len(keys) > 50 and all(torch.equal(old[key], new[key]) for key in keys)
 

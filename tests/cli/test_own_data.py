@@ -7,8 +7,8 @@ from mmseg.registry import DATASETS
 from PIL import Image
 from support import noise, save
 
-from mmseg_moe.apis import load_config
 from mmseg_moe.cli import main
+from mmseg_moe.training.flags import load_config
 
 LABELS = (np.arange(40 * 48).reshape(40, 48) // 100 % 3).astype(np.uint8)
 COLOURS = np.array([[0, 0, 0], [200, 0, 0], [0, 0, 200]], np.uint8)
@@ -17,12 +17,15 @@ COLOURS = np.array([[0, 0, 0], [200, 0, 0], [0, 0, 200]], np.uint8)
 def folder(mask, images="images/{}", masks="masks/{}", splits=("train", "val"), count=2):
     for split in splits:
         for index in range(count):
-            save(f"data/{images.format(split)}/{index}{('.jpg', '.JPG')[index % 2]}", noise(40, 48))
+            image = noise(40, 48, seed=[len(split), index])
+            save(f"data/{images.format(split)}/{index}{('.jpg', '.JPG')[index % 2]}", image)
             save(f"data/{masks.format(split)}/{index}.png", mask)
 
 
 def init(*options, classes="a,b,c"):
-    return main(["init", "data", "--classes", classes, "--out", "my.py", *options])
+    return main(
+        ["init", "data", "--classes", classes, "--out", "my.py", "--backbone", "tiny", *options]
+    )
 
 
 def loaded(split="val"):
@@ -97,7 +100,7 @@ def test_init_makes_a_seeded_split():
         assert init() == 1  # and never overwrites
         for path in Path().glob("my.*"):
             path.unlink()
-    assert splits[0] == splits[1] and [len(part) for part in splits[0]] == [8, 2]
+    assert splits[0] == splits[1] and sum(map(len, splits[0])) == 10 and splits[0][1]
     assert splits[0][0].isdisjoint(splits[0][1])
 
 

@@ -69,7 +69,9 @@ def test_test_saves_every_image_under_its_relative_name(trained):
     assert files("labels") == ["a/0.png", "b/0.png"] and files("shown") == ["a/0.jpg", "b/0.jpg"]
 
 
-def test_the_demo_ends_with_a_table_and_a_picture(capsys):
+def test_the_demo_ends_with_a_report_and_a_picture_in_few_lines(capsys):
     assert main(["demo", "--max-iters", "4", "--work-dir", "demo"]) == 0
-    assert "|  mixture |" in capsys.readouterr().out
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) < 30 and "Next       mmseg-moe predict demo PHOTOS --out out" in lines
+    assert "Worst images" in Path("demo/report.html").read_text()
     assert Image.open("demo/pictures/explain/0000.png").width == 1200

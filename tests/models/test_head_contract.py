@@ -21,7 +21,7 @@ def assert_trains(module, losses):
     assert not [
         name
         for name, p in module.named_parameters()
-        if p.grad is None or not p.grad.isfinite().all()
+        if p.requires_grad and (p.grad is None or not p.grad.isfinite().all())
     ]
 
 

@@ -4,16 +4,16 @@ import pytest
 import torch
 from mmseg.registry import MODELS
 
-from mmseg_moe.apis import load_config
-from mmseg_moe.checkpoints import read_checkpoint
 from mmseg_moe.errors import InputError
 from mmseg_moe.models import VGG16
+from mmseg_moe.training.flags import load_config
+from mmseg_moe.weights import read_checkpoint
 
 
 def initialised(config):
     cfg = load_config(config)
     try:
-        weights = read_checkpoint(cfg.model.backbone.init_cfg.checkpoint)["state_dict"]
+        weights = read_checkpoint(cfg.model.backbone.init_cfg.checkpoint).state
     except InputError as error:
         pytest.skip(str(error))
     model = MODELS.build(cfg.model)

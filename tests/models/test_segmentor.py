@@ -49,7 +49,7 @@ def test_stock_heads_get_the_same_losses_and_gradients(changes):
 @pytest.mark.parametrize("seed", range(16))
 def test_lean_prediction_equals_mmsegs(seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr("mmseg_moe.ops.rows.BAND_ELEMENTS", rng.choice([1, 2000, 10**7]))
+    monkeypatch.setattr("mmseg_moe.ops.banded_logits.BAND_ELEMENTS", rng.choice([1, 2000, 10**7]))
     binary = dict(num_classes=2, out_channels=1, threshold=0.45) if seed % 5 == 0 else {}
     head = head_config("plus", align_corners=seed % 3 == 0, **binary)
     slide = dict(mode="slide", crop_size=(rng.randint(20, 60), 32), stride=(rng.randint(9, 20), 25))
@@ -81,7 +81,9 @@ def test_large_inputs_take_windows_on_both_paths():
     stock = build_segmentor(
         head_config("moe"), "EncoderDecoder", test_cfg=dict(mode="slide", **windows)
     )
-    lean = build_segmentor(head_config("moe"), test_cfg=dict(slide_above=3000, **windows))
+    lean = build_segmentor(
+        head_config("moe"), test_cfg=dict(slide_above=3000, blend=False, **windows)
+    )
     lean.load_state_dict(stock.state_dict())
     image = torch.randn(1, 3, 60, 60)
     theirs, ours = (model.eval().predict(image)[0].seg_logits.data for model in (stock, lean))

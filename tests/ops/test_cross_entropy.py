@@ -18,10 +18,11 @@ def needs(module):
 
 @pytest.fixture(
     params=[
+        ("torch", "cpu"),
         ("tiled", "cpu"),
         pytest.param(("numba", "cpu"), marks=needs("numba")),
         pytest.param(("triton", "cuda" if GPU else "cpu"), marks=needs("triton")),
-        *[("tiled", "cuda")] * GPU,
+        *[("torch", "cuda"), ("tiled", "cuda")] * GPU,
     ],
     ids="-".join,
 )

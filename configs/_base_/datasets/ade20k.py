@@ -48,7 +48,7 @@ val_dataloader = dict(
         data_root="data/ade/ADEChallengeData2016",
         data_prefix=dict(img_path="images/validation", seg_map_path="annotations/validation"),
         reduce_zero_label=True,
-        pipeline=test_pipeline,
+        pipeline=[dict(type="LoadImageFromFile"), *test_pipeline],  # MMSegInferencer looks for it
     ),
 )
 test_dataloader = val_dataloader

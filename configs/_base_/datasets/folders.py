@@ -42,7 +42,7 @@ val_dataloader = dict(
     dataset=dict(
         type="SceneDataset",
         data_prefix=dict(img_path="images/val", seg_map_path="masks/val"),
-        pipeline=test_pipeline,
+        pipeline=[dict(type="LoadImageFromFile"), *test_pipeline],  # MMSegInferencer looks for it
     ),
 )
 test_dataloader = val_dataloader

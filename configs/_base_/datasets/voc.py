@@ -50,7 +50,7 @@ val_dataloader = dict(
         data_prefix=dict(img_path="JPEGImages", seg_map_path="SegmentationClass"),
         ann_file="ImageSets/Segmentation/val.txt",
         ignore_index=255,
-        pipeline=test_pipeline,
+        pipeline=[dict(type="LoadImageFromFile"), *test_pipeline],  # MMSegInferencer looks for it
     ),
 )
 test_dataloader = val_dataloader

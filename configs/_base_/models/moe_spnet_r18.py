@@ -1,5 +1,7 @@
 _base_ = "../segmentor.py"
 model = dict(
+    # At other sizes, upsampling stretches the maps against the image.
+    data_preprocessor=dict(size_divisor=8, test_cfg=dict(size_divisor=8)),
     backbone=dict(
         type="ResNet",
         depth=18,

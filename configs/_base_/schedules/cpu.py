@@ -17,5 +17,5 @@ optim_wrapper = dict(
 param_scheduler = dict(
     type="TwoStagePolyLR", by_epoch=False, switch_at=0.5, warmup=0.05, restart_factor=0.5
 )
-custom_hooks = [dict(type="TwoStageHook", switch_at=0.5)]
+custom_hooks = [dict(type="TwoStageHook")]  # the gates open when the rate restarts
 train_cfg = dict(type="ResumableTrainLoop", max_iters=1200, val_interval=600)

@@ -4,8 +4,8 @@ from mmengine.model import BaseModule
 from mmseg.registry import MODELS, WEIGHT_INITIALIZERS
 from torch import Tensor, nn
 
-from ...checkpoints import read_checkpoint
 from ...errors import InputError
+from ...weights import read_checkpoint
 
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
@@ -60,7 +60,7 @@ class VGGClassifierInit:
         self.checkpoint = checkpoint
 
     def __call__(self, head: nn.Module) -> None:
-        state = read_checkpoint(self.checkpoint)["state_dict"]
+        state = read_checkpoint(self.checkpoint).state
         sources = {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2"}
         for name, block in head.named_modules():
             source = sources.get(name.rpartition(".")[2])

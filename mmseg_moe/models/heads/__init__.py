@@ -1,7 +1,17 @@
 from .ahfa import AHFAHead
 from .base import ExplainableHead
+from .extended import ExtendedHead
 from .mediated import MediatedHead
 from .moe_sp import MoESPHead
 from .moe_sp_plus import MoESPPlusHead
+from .unlike_experts import UnlikeExpertsHead
 
-__all__ = ["AHFAHead", "ExplainableHead", "MediatedHead", "MoESPHead", "MoESPPlusHead"]
+__all__ = [
+    "AHFAHead",
+    "ExplainableHead",
+    "ExtendedHead",
+    "MediatedHead",
+    "MoESPHead",
+    "MoESPPlusHead",
+    "UnlikeExpertsHead",
+]

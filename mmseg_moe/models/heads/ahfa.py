@@ -4,7 +4,7 @@ from typing import Any
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from ...layers import AHFA, Explanation, score_layer
+from ...layers import AHFA, Explanation, ScoreLayer
 from .base import ExplainableHead
 
 
@@ -64,9 +64,9 @@ class AHFAHead(ExplainableHead):
             self.top.add_module("dropout7", nn.Dropout(self.dropout_ratio))
         # As in FCN, the skips start at zero.
         self.scores = nn.ModuleList(
-            score_layer(width, self.out_channels, std=0) for width in in_channels[:-1]
+            ScoreLayer(width, self.out_channels, std=0) for width in in_channels[:-1]
         )
-        self.scores.append(score_layer(channels, self.out_channels))
+        self.scores.append(ScoreLayer(channels, self.out_channels))
         self.ahfa = AHFA(
             self.out_channels, len(in_channels), adaptive=adaptive, align_corners=self.align_corners
         )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...layers import Explanation
 from ..losses import MixtureOfExpertsLoss
-from ..losses.decode import decode_losses
+from ..losses.decode import decode_losses, require_fit_with_sampler
 
 MAIN_LOSS = {"type": "UpsampleCrossEntropyLoss"}
 EQUATION_6 = (MAIN_LOSS, {"type": "MixtureOfExpertsLoss"})
@@ -18,6 +18,8 @@ EQUATION_6 = (MAIN_LOSS, {"type": "MixtureOfExpertsLoss"})
 
 class ExplainableHead(BaseDecodeHead):
     """A head that weighs several predictions, and can show them."""
+
+    NEVER_TRAINS_ON_VOID = True
 
     def __init__(
         self,
@@ -36,6 +38,8 @@ class ExplainableHead(BaseDecodeHead):
         built = list(self.loss_decode)  # type: ignore[has-type]
         self.expert_losses = nn.ModuleList(m for m in built if isinstance(m, MixtureOfExpertsLoss))
         self.loss_decode = nn.ModuleList(m for m in built if m not in self.expert_losses)
+        for loss in self.loss_decode if self.sampler else ():
+            require_fit_with_sampler(loss)
         if not self.loss_decode and all(m.mode == "independent" for m in self.expert_losses):
             warnings.warn(
                 "loss_decode has no loss on the mixed prediction, so no gate will learn. "

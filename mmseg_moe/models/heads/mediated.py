@@ -7,10 +7,10 @@ from mmseg.registry import MODELS
 from mmseg.utils import SampleList
 from torch import Tensor, nn
 
-from ...layers import BlockFactory, Explanation, mix
+from ...layers import BlockFactory, Explanation, Role, Roles, mix
+from ...layers.groups import class_groups
 from ...layers.mediation import MEDIATOR_WEIGHT, ClassTable, Verdict, judge, mediate
 from ...ops import upsample_cross_entropy
-from ...superclasses import class_groups
 from ..losses.decode import decode_losses
 from .base import ExplainableHead
 
@@ -73,6 +73,8 @@ class MediatedHead(ExplainableHead):
         frozen_experts: In incremental learning, how many of the experts are old and do not change.
     """
 
+    NAME_ARGUMENTS = ("groups",)
+
     def __init__(
         self,
         in_channels: int | Sequence[int],
@@ -112,6 +114,14 @@ class MediatedHead(ExplainableHead):
         for parameter in self.confidences.parameters():
             nn.init.zeros_(parameter)
         self.mediator = pointwise(count * channels, len(self.table.owner))
+
+    def roles(self) -> Roles:
+        scores = [self.mediator.score, *(expert.late.score for expert in self.experts)]
+        return {
+            Role.SCORE: [*scores, self.confidences, self.table],
+            Role.EXPERT: [self.experts, self.confidences],
+            Role.MEDIATION: [self.confidences, self.mediator, self.table],
+        }
 
     @property
     def mediation_threshold(self) -> float:

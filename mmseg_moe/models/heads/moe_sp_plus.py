@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from ...layers import AHFA, Explanation, MixtureOfExperts, mix, score_layer
+from ...layers import AHFA, Explanation, MixtureOfExperts, ScoreLayer, mix
 from .ahfa import require_fine_to_coarse, select_levels
 from .base import EQUATION_6, ExplainableHead
 
@@ -20,6 +20,8 @@ class MoESPPlusHead(ExplainableHead):
     Args:
         in_channels: Two or more levels, from fine to coarse. The experts read the last.
         skip_channels: The width of the finer levels.
+        logit_scale: A factor on the logits. They start small and AHFA halves them, which
+            a short run does not make up.
         adaptive: As in ``AHFAHead``. The other arguments are as in ``MoESPHead``.
     """
 
@@ -35,6 +37,7 @@ class MoESPPlusHead(ExplainableHead):
         reduce_channels: int | None = None,
         image_expert: bool = True,
         adaptive: bool = True,
+        logit_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
         kwargs.setdefault("loss_decode", EQUATION_6)
@@ -51,11 +54,11 @@ class MoESPPlusHead(ExplainableHead):
             dropout=self.dropout_ratio,
             block=self.block,
         )
-        skips = in_channels[:-1]
+        self.logit_scale, skips = logit_scale, in_channels[:-1]
         self.context = self.block(channels, skip_channels, 1, 1)
         self.laterals = nn.ModuleList(self.block(width, skip_channels, 1, 1) for width in skips)
         self.refiners = nn.ModuleList(self.block(skip_channels, skip_channels, 3, 1) for _ in skips)
-        self.scores = nn.ModuleList(score_layer(skip_channels, self.out_channels) for _ in skips)
+        self.scores = nn.ModuleList(ScoreLayer(skip_channels, self.out_channels) for _ in skips)
         self.ahfa = AHFA(
             self.out_channels, len(in_channels), adaptive=adaptive, align_corners=self.align_corners
         )
@@ -75,4 +78,6 @@ class MoESPPlusHead(ExplainableHead):
             predictions.insert(0, self.scores[level](context))
         result = self.ahfa(predictions)
         result.mixture = mixture
+        if self.logit_scale != 1:
+            result.logits = self.logit_scale * result.logits
         return result

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
-from mmseg.models.losses import CrossEntropyLoss, accuracy
+from mmseg.models.losses import CrossEntropyLoss, DiceLoss, accuracy
 from torch import Tensor, nn
 
+from ...errors import InputError
 from .upsample_cross_entropy import UpsampleCrossEntropyLoss, two_class_logits
 
 
@@ -18,6 +19,30 @@ def _is_plain_cross_entropy(loss: nn.Module) -> bool:
         and not (loss.use_sigmoid or loss.use_mask)
         and loss.reduction == "mean"
     )
+
+
+def require_fit_with_sampler(loss: nn.Module) -> None:
+    if isinstance(loss, DiceLoss):
+        raise InputError("DiceLoss cannot weigh single pixels, as a sampler does: drop one of them")
+
+
+def _on_labelled(
+    loss: nn.Module, logits: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> Tensor:
+    """Some of MMSeg's losses take ``ignore_index`` for a class, or not at all."""
+    labelled = target != ignore_index
+    if not labelled.any():
+        return 0 * logits.sum()
+    if not isinstance(loss, DiceLoss):
+        constant_on_void = logits.masked_fill(~labelled[:, None], 0)
+        return loss(constant_on_void, target, weight=weight, ignore_index=ignore_index)
+    terms = []
+    for scores, labels, kept in zip(logits, target, labelled, strict=True):
+        if kept.any():
+            truth = labels[kept][None, :, None]
+            truth = truth[:, None] if len(scores) == 1 else truth  # a binary head's own shape
+            terms.append(loss(scores[:, kept][None, :, :, None], truth))
+    return torch.stack(terms).sum() if loss.reduction == "sum" else torch.stack(terms).mean()
 
 
 def decode_losses(
@@ -50,6 +75,8 @@ def decode_losses(
             if loss.class_weight is None and not loss.avg_non_ignore:
                 # MMSeg's loss then counts void pixels in its mean; keep its value.
                 value = value * torch.count_nonzero(target != head.ignore_index) / target.numel()
+        elif getattr(head, "NEVER_TRAINS_ON_VOID", False):
+            value = _on_labelled(loss, full_size(), target, pixel_weight, head.ignore_index)
         else:
             value = loss(full_size(), target, weight=pixel_weight, ignore_index=head.ignore_index)
         losses[loss.loss_name] = losses.get(loss.loss_name, 0) + value

@@ -56,6 +56,7 @@ class UpsampleCrossEntropyLoss(nn.Module):
             align_corners=align_corners,
             reduction=reduction,
             backend=self.backend,
+            may_wait=False,
         )
         return self.loss_weight * loss, accuracy
 

@@ -1,0 +1,74 @@
+"""Label formats. Each module has ``read(folder)``, which gives ``None`` for other formats."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ...errors import InputError
+from ...files import text_digest
+from ..problems import counted, refuse
+from ..samples import Samples
+from ..survey import file_stamp
+from . import coco, cvat, label_studio, labelme, mask_folders, roboflow, voc, yolo
+from .folder import Folder
+from .zips import unpacked
+
+# Where a folder holds several, the first is read. Masks come first, being what shapes become.
+FORMATS = (voc, roboflow, mask_folders, coco, cvat, label_studio, labelme, yolo)
+_last: dict[str, Samples] = {}
+
+
+def is_data(name: str | Path) -> bool:
+    path = Path(name).expanduser()
+    return path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())
+
+
+def _read(folder: Folder) -> Samples:
+    refusals: list[InputError | Samples] = []
+    for reader in FORMATS:
+        try:
+            found = reader.read(folder)
+        except InputError as error:  # say, boxes in one format beside polygons in another
+            refusals.append(error)
+            continue
+        if found and found.samples:
+            break
+        if found:
+            refusals.append(found)
+    else:
+        refuse(folder.problems)
+        for refusal in reversed(refusals):
+            if isinstance(refusal, InputError):
+                raise refusal
+            refuse(refusal.problems)
+        raise InputError(
+            f"{folder.root} has {len(folder.images)} image(s), and no labels that I know. Expected "
+            "images/ and masks/, or masks named like NAME_mask.png, or a segmentation export of "
+            "COCO, YOLO, LabelMe, CVAT, Roboflow, Label Studio or VOC, with its images."
+        )
+    found.problems += folder.problems
+    found.notes += [
+        *folder.notes,
+        *counted(found.unlabelled, "image(s) have no labels, and are left out"),
+    ]
+    return found
+
+
+def read_labels(data: str | Path, mask_suffix: str = "", images: str = "") -> Samples:
+    """Whatever a folder or a zip holds. Nothing is ever written into it.
+
+    Args:
+        mask_suffix: Which masks to take, where images have several.
+        images: Which folder of images to take, where masks have several.
+    """
+    root = Path(data).expanduser()
+    if not is_data(root):
+        raise InputError(f"Not found: {root}. Name the data's folder, in a config by --data-root.")
+    folder = Folder(root if root.is_dir() else unpacked(root), mask_suffix, images)
+    # A run asks once for each split, and a large annotation file is slow to parse.
+    stamps = [file_stamp(folder.path(name)) for name in folder.others]
+    key = text_digest(Path.cwd(), folder.root, mask_suffix, images, folder.images, stamps)
+    if key not in _last or folder.problems:
+        _last.clear()
+        _last[key] = _read(folder)
+    found = _last[key]
+    return replace(found, problems=list(found.problems), notes=list(found.notes))

@@ -1,0 +1,161 @@
+"""The files of an export. Readers see only these, so no annotation can lead outside them."""
+
+import json
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError, first_line
+from ...files import read_text
+from ..pairs import normal
+from ..problems import DataProblem
+from ..walking import walk
+
+MAX_ANNOTATION_BYTES = 2**29
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def words(text: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)]
+
+
+def split_named(*parts: str) -> str | None:
+    """The split that the last telling part names, as ``val2017`` or ``instances_Train`` do."""
+    for part in reversed(parts):
+        if len(named := {SPLITS[word] for word in words(part) if word in SPLITS}) == 1:
+            return named.pop()
+    return None
+
+
+def stem(name: str) -> str:
+    return normal(posixpath.splitext(name)[0])
+
+
+def base(name: str) -> str:
+    return posixpath.basename(name)
+
+
+def parents(name: str) -> list[str]:
+    return name.split("/")[:-1]
+
+
+@contextmanager
+def naming_faults(path: str, where: str, problems: list[DataProblem]) -> Iterator[None]:
+    """Turn an entry that is not as its format has it into a problem, and go on."""
+    try:
+        yield
+    except DataProblem as problem:
+        problems.append(problem)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        detail = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        cause = f"{where} is malformed ({detail[:160]})"
+        problems.append(DataProblem(path, cause, "Correct it, or export it again"))
+
+
+class Folder:
+    """Names are relative to ``root``, with forward slashes."""
+
+    def __init__(self, root: Path, mask_suffix: str = "", image_folder: str = "") -> None:
+        found, prefix = walk(root), os.path.join(root, "")
+        self.root, self.mask_suffix, self.image_folder = root, mask_suffix, image_folder
+        self.problems, self.notes = found.problems, found.notes()
+        self.images, self.others = (
+            [path.removeprefix(prefix).replace(os.sep, "/") for path in paths]
+            for paths in found[:2]
+        )
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.root, name)
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [name for name in self.others if name.lower().endswith(suffixes)]
+
+    def named(self, *names: str) -> list[str]:
+        """In the order given, and then nearest the root first."""
+        found = [name for name in self.others if base(name).lower() in names]
+        return sorted(found, key=lambda name: (names.index(base(name).lower()), name.count("/")))
+
+    def sized(self, name: str) -> str:
+        if os.path.getsize(path := self.path(name)) > MAX_ANNOTATION_BYTES:
+            cause = f"it is larger than the limit of {MAX_ANNOTATION_BYTES >> 20} MiB"
+            raise DataProblem(path, cause, "Export the data in parts")
+        return path
+
+    def text(self, name: str) -> str:
+        return read_text(self.sized(name))
+
+    @cached_property
+    def documents(self) -> dict[str, Any]:
+        """Every JSON file's content, less LabelMe's copy of the image."""
+        documents = {}
+        for name in self.ending(".json"):
+            try:
+                documents[name] = content = json.loads(Path(self.sized(name)).read_bytes())
+            except DataProblem as problem:
+                self.problems.append(problem)
+            except (ValueError, RecursionError, OSError) as error:
+                cause = f"it is not valid JSON ({first_line(error)})"
+                self.problems.append(DataProblem(self.path(name), cause, "Export it again"))
+            else:
+                if isinstance(content, dict) and "imageData" in content:
+                    content["imageData"] = bool(content["imageData"])
+        return documents
+
+    @cached_property
+    def _by_base(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for name in self.images:
+            index.setdefault(normal(base(name)).lower(), []).append(name)
+        return index
+
+    @cached_property
+    def _by_path(self) -> dict[str, str]:
+        return {normal(name): name for name in self.images}
+
+    def find_image(self, reference: str, source: str, split: str | None = None) -> str | None:
+        """The image that the annotation file ``source`` means. Its path may be stale."""
+        reference = normal(reference)
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(normal(source)), reference))
+        if beside in self._by_path:
+            return self._by_path[beside]
+
+        def common(first: Iterable[str], second: Iterable[str]) -> int:
+            return len(os.path.commonprefix([list(first), list(second)]))
+
+        def fit(name: str) -> tuple:
+            tail = common(normal(name).split("/")[::-1], reference.split("/")[::-1])
+            same_split = split is not None and split == split_named(*parents(name))
+            photo = not {"mask", "masks", "overlays"}.intersection(parents(name))
+            return tail, same_split, common(parents(name), parents(source)), photo
+
+        ranked = sorted(
+            ((fit(n), n) for n in self._by_base.get(base(reference).lower(), ())), reverse=True
+        )
+        if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
+            cause = f"{reference!r} may be {ranked[0][1]} or {ranked[1][1]}"
+            raise DataProblem(self.path(source), cause, "Keep one of them")
+        return ranked[0][1] if ranked else None
+
+    def split_of(self, name: str) -> str | None:
+        """By its folders, less those that every image shares, whose names tell nothing apart."""
+        return split_named(*parents(name)[self.shared_depth :])
+
+    @cached_property
+    def shared_depth(self) -> int:
+        return len(os.path.commonprefix([parents(name) for name in self.images]))
+
+
+def boxes_alone(path: str) -> InputError:
+    return InputError(
+        f"{path} has only boxes, and boxes alone are not masks. Outline the objects as polygons or "
+        "brush masks, and export them for segmentation."
+    )

@@ -1,0 +1,88 @@
+"""Labels that are probably wrong, each judged against the other images."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..data.masks import VOID
+
+LEAST_PATCHES, MOST_REGIONS, LEAST_PEERS = 8, 6000, 3
+LEAST_MARGIN = 0.15
+
+
+class Doubt(NamedTuple):
+    """In image ``number``, what is labelled ``label`` looks like ``likelier``."""
+
+    strength: float
+    number: int
+    label: int
+    likelier: int
+
+
+def from_predictions(confusions: Sequence[np.ndarray]) -> list[Doubt]:
+    """A class that is mostly taken for another in one image, and seldom is elsewhere.
+
+    Args:
+        confusions: For each image, rows of a label, a prediction and their pixels.
+    """
+    classes = 1 + max((int(rows[:, :2].max()) for rows in confusions if len(rows)), default=0)
+    totals = np.zeros((classes, classes))
+    for rows in confusions:
+        totals[rows[:, 0], rows[:, 1]] += rows[:, 2]
+    doubts = []
+    for number, rows in enumerate(confusions):
+        for label, guess, pixels in rows[
+            (rows[:, 0] != rows[:, 1]) & (rows[:, 2] > 0.005 * rows[:, 2].sum())
+        ]:
+            own = rows[rows[:, 0] == label]
+            elsewhere = totals[label].sum() - own[:, 2].sum()
+            right_elsewhere = totals[label, label] - own[own[:, 1] == label, 2].sum()
+            if pixels > 0.6 * own[:, 2].sum() and right_elsewhere > 0.7 * elsewhere > 0:
+                doubts.append(
+                    Doubt(float(pixels / rows[:, 2].sum()), number, int(label), int(guess))
+                )
+    return sorted(doubts, reverse=True)
+
+
+class Regions:
+    """For training images, whose labels a head learns by heart: a frozen backbone's mean feature
+    for each class of each image, against the most alike in other images."""
+
+    def __init__(self) -> None:
+        self.paths: dict[int, str] = {}
+        self._owners: list[tuple[int, int]] = []
+        self._means: list[Tensor] = []
+
+    def add(self, number: int, path: str, labels: np.ndarray, features: Tensor) -> None:
+        if number in self.paths or len(self._owners) > MOST_REGIONS:
+            return
+        self.paths[number] = path
+        for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
+            if label != VOID and count >= LEAST_PATCHES:
+                self._owners.append((number, int(label)))
+                self._means.append(features[torch.from_numpy(labels == label)].float().mean(0))
+
+    def doubts(self) -> list[Doubt]:
+        if not self._means:
+            return []
+        means, (numbers, labels) = torch.stack(self._means), torch.tensor(self._owners).T
+        means = F.normalize(means - means.mean(0))
+        likeness = (means @ means.T).masked_fill(numbers[:, None] == numbers, -1)
+        known = [k for k in labels.unique().tolist() if (labels == k).sum() > LEAST_PEERS]
+        if len(known) < 2:
+            return []
+        scores = torch.stack(
+            [likeness[:, labels == k].topk(LEAST_PEERS).values.mean(1) for k in known], 1
+        )
+        doubts = []
+        for (number, label), row in zip(self._owners, scores, strict=True):
+            if (
+                label in known
+                and (margin := float(row.max() - row[known.index(label)])) > LEAST_MARGIN
+            ):
+                doubts.append(Doubt(margin, number, label, known[int(row.argmax())]))
+        return sorted(doubts, reverse=True)

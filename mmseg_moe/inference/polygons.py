@@ -1,0 +1,128 @@
+"""Predictions as shapes, to correct in a labelling tool. Both forms read back exactly."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from pycocotools import mask as coco_mask
+from scipy.spatial import KDTree
+
+from ..data.classes import is_background
+from ..data.labels.class_lists import IGNORED
+from ..data.labels.coco import MODEL_LABELLED
+from ..data.labels.shapes import MAX_VERTICES
+from ..data.masks import count_codes
+from ..files import Output
+
+
+class Region(NamedTuple):
+    """Pixels of one class that share sides. ``covered`` is within ``box``: x, y, width, height."""
+
+    label: int
+    box: list[int]
+    covered: np.ndarray
+
+
+def regions(labels: np.ndarray) -> Iterator[Region]:
+    for label in count_codes(labels)[0].tolist():
+        _, parts, boxes, _ = cv2.connectedComponentsWithStats(
+            (labels == label).view(np.uint8), connectivity=4
+        )
+        for part, (x, y, width, height, _) in enumerate(boxes[1:].tolist(), 1):
+            covered = parts[y : y + height, x : x + width] == part
+            yield Region(label, [x, y, width, height], covered.view(np.uint8))
+
+
+def along_pixel_edges(region: Region) -> np.ndarray:
+    """One ring, as COCO has no holes: each is joined to the outline by a cut of no width."""
+    doubled = region.covered.repeat(2, 0).repeat(2, 1)
+    contours, nesting = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    rings = [(contours[at][:, 0] + 1) // 2 for at in np.argsort(nesting[0, :, 3], kind="stable")]
+    outline, *holes = [ring[(ring != np.roll(ring, 1, 0)).any(1)] for ring in rings]
+    detours: dict[int, list[np.ndarray]] = {}
+    tree = KDTree(outline) if holes else None
+    for hole in holes:
+        distances, nearest = tree.query(hole)  # type: ignore[union-attr]
+        hole, at = np.roll(hole, -distances.argmin(), 0), int(nearest[distances.argmin()])
+        detours.setdefault(at, []).extend([hole, hole[:1], outline[at : at + 1]])
+    pieces, done = [], 0
+    for at in sorted(detours):
+        pieces += [outline[done : at + 1], *detours[at]]
+        done = at + 1
+    return np.concatenate([*pieces, outline[done:]]) + region.box[:2]
+
+
+class CocoFile:
+    def __init__(self, output: Output, classes: Sequence[str]) -> None:
+        self.output, self.classes = output, classes
+        self.images: list[dict] = []
+        self.annotations: list[str] = []
+
+    def add(self, labels: np.ndarray, name: str) -> None:
+        (height, width), image = labels.shape, len(self.images) + 1
+        self.images.append({"id": image, "file_name": name, "height": height, "width": width})
+        for region in regions(labels):
+            if region.label >= len(self.classes) or is_background(self.classes[region.label]):
+                continue
+            ring = along_pixel_edges(region)
+            outline: list | dict = [ring.ravel().tolist()]
+            if len(ring) > MAX_VERTICES // 2:
+                x, y, wide, tall = region.box
+                whole = np.pad(region.covered, ((y, height - y - tall), (x, width - x - wide)))
+                coded = coco_mask.encode(np.asfortranarray(whole))
+                outline = {"size": coded["size"], "counts": coded["counts"].decode()}
+            annotation = {
+                "id": len(self.annotations) + 1,
+                "image_id": image,
+                "category_id": region.label + 1,
+                "segmentation": outline,
+                "area": int(np.count_nonzero(region.covered)),
+                "bbox": region.box,
+                "iscrowd": int(isinstance(outline, dict)),
+                MODEL_LABELLED: True,
+            }
+            self.annotations.append(json.dumps(annotation, separators=(",", ":")))
+
+    def write(self) -> None:
+        head = {
+            "info": {"description": "Model-labelled by mmseg-moe", "version": self.output.stamp},
+            "licenses": [],
+            "categories": [{"id": k, "name": name} for k, name in enumerate(self.classes, 1)],
+            "images": self.images,
+        }
+        listed = ",\n".join(self.annotations)
+        self.output.write(f'{json.dumps(head)[:-1]}, "annotations": [\n{listed}\n]}}\n')
+
+
+def write_labelme(labels: np.ndarray, classes: Sequence[str], image: Path, output: Output) -> None:
+    """LabelMe draws in order, so what fills a hole comes after what surrounds it."""
+    shapes = []
+    for region in regions(labels):
+        name = classes[region.label] if region.label < len(classes) else IGNORED
+        x, y, width, height = region.box
+        enclosed = min(x, y) > 0 and x + width < labels.shape[1] and y + height < labels.shape[0]
+        if enclosed or not is_background(name):
+            ring = cv2.findContours(region.covered, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0][
+                0
+            ]
+            points = (ring[:, 0] + (x, y)).tolist()
+            points += points[-1:] * (3 - len(points))
+            shape = {"label": name, "points": points, "group_id": None, "shape_type": "polygon"}
+            shapes.append((width * height, {**shape, "description": "model-labelled", "flags": {}}))
+    content = {
+        "version": "5.5.0",
+        "flags": {MODEL_LABELLED: True},
+        "shapes": [shape for _, shape in sorted(shapes, key=lambda item: -item[0])],
+        "imagePath": Path(
+            os.path.relpath(image.resolve(), output.path.parent.resolve())
+        ).as_posix(),
+        "imageData": None,
+        "imageHeight": labels.shape[0],
+        "imageWidth": labels.shape[1],
+        "written_by": output.stamp,
+    }
+    output.write(json.dumps(content))

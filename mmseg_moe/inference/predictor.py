@@ -1,0 +1,191 @@
+"""A trained model, ready for images."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import groupby
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmengine.dataset import Compose
+from PIL import Image
+from torch import Tensor
+
+from ..data.masks import VOID
+from ..data.model_input import ModelInput, UnknownStep
+from ..data.rasters import Raster
+from ..data.transforms import KNOWN_LOADERS
+from ..errors import InputError
+from ..models import ExplainableHead, LeanEncoderDecoder
+from ..models.explaining import explain_image
+from ..ops import banded_logits as bands
+from ..ops.arithmetic import fast_arithmetic
+from ..pictures.explanation import draw_explanation
+from ..pictures.label_maps import palette_of, viewable
+from .sources import Source, as_raster, is_several
+
+# A CPU gains from a batch only while it stays in cache.
+BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}
+
+
+class BasePredictor:
+    """Attributes:
+    model: The torch module.
+    config: What it was built from: ``model`` and ``test_pipeline``.
+    meta: What else its file says of it.
+    """
+
+    def __init__(
+        self, model: Any, config: dict, dataset_meta: dict, meta: dict | None = None
+    ) -> None:
+        self.model, self.config, self.meta = model, config, meta or {}
+        self.classes, self.palette = list(dataset_meta["classes"]), palette_of(dataset_meta)
+        steps = [step for step in config["test_pipeline"] if step["type"] not in KNOWN_LOADERS]
+        if other := [step["type"] for step in steps if step["type"].startswith("Load")]:
+            raise InputError(f"This model reads its input with {other[0]}: use MMSeg's own API")
+        self._pipeline = Compose(steps)
+        scalings = (len(step["ranges"]) for step in steps if step["type"] == "ScaleBands")
+        self._bands = next(scalings, None)
+
+    def read(self, image: Source) -> Raster:
+        return as_raster(image, self._bands)
+
+    def pack(self, raster: Raster) -> dict:
+        """Through MMSeg's own pipeline."""
+        size = raster.pixels.shape[:2]
+        pixels = (
+            raster.pixels if self._bands else cv2.cvtColor(raster.as_photo(), cv2.COLOR_RGB2BGR)
+        )
+        marks = {"missing": raster.missing, "transparency": raster.transparency}
+        packed = self._pipeline({"img": pixels, "img_shape": size, "ori_shape": size, **marks})
+        return {key: [value] for key, value in packed.items()}
+
+
+class Predictor(BasePredictor):
+    """Call it with a path, a PIL image, an array or a tensor, for H×W class indices.
+
+    A list of them gives a list. Pixels that an image marks as no data are 255.
+
+    Attributes:
+        fast: Use bf16 where the processor has it. About one pixel in a thousand then differs.
+    """
+
+    def __init__(
+        self, model: Any, config: dict, dataset_meta: dict, meta: dict | None = None
+    ) -> None:
+        super().__init__(model, config, dataset_meta, meta)
+        self.fast = False
+        self.input: ModelInput | None = None
+        self.unknown_step = type(model).__name__
+        try:
+            if isinstance(model, LeanEncoderDecoder) or not isinstance(model, torch.nn.Module):
+                self.input = ModelInput.from_parts(config)
+        except UnknownStep as step:
+            self.unknown_step = str(step)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters(), torch.empty(0)).device
+
+    @property
+    def explains(self) -> bool:
+        return isinstance(getattr(self.model, "decode_head", None), ExplainableHead)
+
+    def _arithmetic(self) -> AbstractContextManager:
+        return fast_arithmetic(self.device.type) if self.fast else nullcontext()
+
+    def _network(self, inputs: Tensor) -> list[bands.Rows]:
+        with self._arithmetic():
+            return self.model.window_rows(inputs)
+
+    def _through_host(self, raster: Raster) -> bands.Rows:
+        batch = self.pack(raster)
+        if isinstance(self.model, LeanEncoderDecoder):
+            batch = self.model.data_preprocessor(batch)
+            return self.model.logit_rows(batch["inputs"][0], batch["data_samples"][0].metainfo)
+        logits = self.model.test_step(batch)[0].seg_logits.data
+        return bands.stored(logits.logit(1e-7) if len(logits) == 1 else logits)
+
+    def prepare(self, image: Source) -> tuple[Raster, np.ndarray | None]:
+        """All that comes before the network, which another thread may do."""
+        raster = self.read(image)
+        return raster, self.input.prepare(raster) if self.input else None
+
+    def _logits(self, prepared: Sequence[tuple[Raster, Any]]) -> Iterator[bands.Rows]:
+        spec, model = self.input, self.model
+        if spec is None:
+            yield from (self._through_host(raster) for raster, _ in prepared)
+            return
+        for size, run in groupby(prepared, lambda item: spec.padded_size(*item[1].shape[:2])):
+            group, area = list(run), size[0] * size[1]
+            step = max(1, BATCH_PIXELS.get(self.device.type, 2**20) // area)
+            for batch in (group[at : at + step] for at in range(0, len(group), step)):
+                if area > model.windows.above:
+                    results = [self._in_windows(pixels, size) for _, pixels in batch]
+                else:
+                    whole = slice(0, size[0]), slice(0, size[1])
+                    results = self._network(
+                        torch.cat([spec.window(p, *whole, self.device) for _, p in batch])
+                    )
+                for (raster, pixels), rows in zip(batch, results, strict=True):
+                    rows = bands.cropped(
+                        rows, 0, size[1] - pixels.shape[1], 0, size[0] - pixels.shape[0]
+                    )
+                    yield bands.resized(rows, raster.pixels.shape[:2], model.align_corners)
+
+    def _in_windows(self, pixels: np.ndarray, size: tuple[int, int]) -> bands.Rows:
+        def run(down: slice, across: slice) -> bands.Rows:
+            assert self.input
+            return self._network(self.input.window(pixels, down, across, self.device))[0]
+
+        return self.model.windows.rows(run, *size, self.model.out_channels)
+
+    @torch.no_grad()
+    def label(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
+        dtype, results = torch.uint8 if len(self.classes) <= 256 else torch.int32, []
+        for (raster, _), rows in zip(prepared, self._logits(prepared), strict=True):
+            cut = self.model.decode_head.threshold if rows.classes == 1 else None
+            results.append(bands.labels([rows], cut, dtype).cpu().numpy())
+            if raster.missing is not None and len(self.classes) <= VOID:
+                results[-1][raster.missing] = VOID
+        return results
+
+    @torch.no_grad()
+    def _probabilities(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
+        return [bands.probabilities(rows).cpu().numpy() for rows in self._logits(prepared)]
+
+    def _each(self, images: Any, job: Any) -> Any:
+        if not is_several(images):
+            return job([self.prepare(images)])[0]
+        batches = (images[at : at + 16] for at in range(0, len(images), 16))
+        return [result for batch in batches for result in job([*map(self.prepare, batch)])]
+
+    def __call__(self, image: Source | Sequence[Source]) -> Any:
+        return self._each(image, self.label)
+
+    def probabilities(self, image: Source | Sequence[Source]) -> Any:
+        """K×H×W floats that sum to one over the classes."""
+        return self._each(image, self._probabilities)
+
+    def explain(self, image: Source, labels: np.ndarray | None = None) -> Image.Image:
+        """Draw the prediction and the weight maps. ``labels`` saves predicting again."""
+        if not self.explains:
+            raise InputError("Only this package's decode heads can draw their weights")
+        raster = self.read(image)
+        labels = self(raster) if labels is None else labels
+        if self.input is None:
+            inputs = self.pack(raster)["inputs"][0]
+        else:  # as a pipeline packs it
+            pixels = self.input.prepare(raster)
+            inputs = torch.from_numpy(
+                (pixels if self._bands else pixels[..., ::-1]).copy()
+            ).permute(2, 0, 1)
+        explanation = explain_image(self.model, inputs)
+        return draw_explanation(viewable(raster), labels, explanation, self.classes, self.palette)
+
+    def write_results(self, inputs: Sequence[Any], out: Any, **options: Any) -> list[str]:
+        """What ``mmseg-moe predict`` does. Returns a message for each file that failed."""
+        from .files import predict_files
+
+        return predict_files(self, inputs, out, **options)

@@ -1,0 +1,117 @@
+"""Reading, the network and writing, at the same time and in bounded memory."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from ..console import say
+from ..data.problems import DataProblem
+from ..data.rasters import Raster
+from ..errors import first_line
+from ..ops.arithmetic import has_fast_bfloat16
+from .predictor import BATCH_PIXELS, Predictor
+
+LARGE_PIXELS = 2**24  # such an image is the only one in memory
+MANY = 32  # fewer images than this do not repay a trial of bf16
+LEAST_AGREEMENT = 0.997  # on the trial, for 0.995 overall
+TRIAL = 4
+Job = tuple[str, Callable[[], Any], Callable[[Raster, np.ndarray], None]]
+
+
+def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]]) -> None:
+    """Turn to bf16 if it is faster on these images, and gives nearly the same labels."""
+    if not isinstance(predictor.model, torch.nn.Module) or not has_fast_bfloat16(
+        predictor.device.type
+    ):
+        return
+    same, seconds = [], []
+    for read in images:
+        try:
+            prepared = [predictor.prepare(read())]
+        except (DataProblem, MemoryError):
+            continue
+        if prepared[0][0].pixels[..., 0].size > LARGE_PIXELS:
+            return
+        results, times = [], []
+        for predictor.fast in (False, True):
+            start = time.perf_counter()
+            results += predictor.label(prepared)
+            times.append(time.perf_counter() - start)
+        same.append(np.mean(results[0] == results[1]))
+        seconds.append(times)
+    exact, fast = np.min(seconds or [[0, 0]], 0)
+    predictor.fast = bool(same and np.mean(same) >= LEAST_AGREEMENT and fast < 0.9 * exact)
+    if predictor.fast:
+        say(
+            f"Using bf16: {np.mean(same):.2%} of pixels were the same in a trial. "
+            "--exact keeps fp32."
+        )
+
+
+def stream(predictor: Predictor, jobs: Iterable[Job], report: Callable[[str | None], None]) -> None:
+    """Each job is a name, a reader and a writer. ``report`` hears of each, with its failure if any.
+
+    Only a failure to write ends the work, since the next would fail alike.
+    """
+
+    def attempt(name: str, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except DataProblem as problem:
+            report(str(problem))
+        except Exception as error:  # out of memory, or a size that the network cannot take
+            report(f"{name}: it could not be predicted ({first_line(error)}).")
+        return None
+
+    def finish(name: str, written: Future) -> None:
+        try:
+            written.result()
+            report(None)
+        except (MemoryError, cv2.error) as error:
+            report(f"{name}: its results could not be drawn ({first_line(error)}).")
+
+    def predict(batch: list) -> None:
+        try:
+            results = (
+                predictor.label([prepared for _, prepared in batch]) if len(batch) > 1 else None
+            )
+        except Exception:  # find out which it was
+            results = None
+        for at, ((name, _, write), prepared) in enumerate(batch):
+            labels = (
+                results[at:] if results else attempt(name, partial(predictor.label, [prepared]))
+            )
+            if labels:
+                writing.append((name, writer.submit(write, prepared[0], labels[0])))
+        while len(writing) > 2 * len(batch):
+            finish(*writing.popleft())
+
+    writing: deque[tuple[str, Future]] = deque()
+    room = BATCH_PIXELS.get(predictor.device.type, 2**20)
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+        remaining, batch = iter(jobs), list[Any]()
+
+        def read_next() -> tuple[Job, Future] | None:
+            job = next(remaining, None)
+            return job and (job, reader.submit(lambda: predictor.prepare(job[1]())))
+
+        upcoming = read_next()
+        while upcoming:
+            job, prepared = upcoming[0], attempt(upcoming[0][0], upcoming[1].result)
+            large = prepared is not None and prepared[0].pixels[..., 0].size > LARGE_PIXELS
+            upcoming = None if large else read_next()
+            batch += [(job, prepared)] if prepared else []
+            del prepared
+            if not upcoming or sum(item[0].pixels[..., 0].size for _, item in batch) >= room / 2:
+                predict(batch)
+                batch = []
+            while writing and not upcoming:
+                finish(*writing.popleft())
+            upcoming = read_next() if large else upcoming

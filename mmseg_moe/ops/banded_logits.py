@@ -1,0 +1,106 @@
+"""Logits that are worked out a band of rows at a time, and so never exist at full size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .geometry import bilinear_axis
+
+BAND_ELEMENTS = 2**22
+
+
+class Rows(NamedTuple):
+    """A height×width×classes map. ``read(start, stop)`` gives those rows of it."""
+
+    height: int
+    width: int
+    classes: int
+    read: Callable[[int, int], Tensor]
+
+
+def stored(logits: Tensor) -> Rows:
+    """Wrap a K×h×w tensor."""
+    table = logits.permute(1, 2, 0).float().contiguous()
+    height, width, classes = table.shape
+    return Rows(height, width, classes, lambda start, stop: table[start:stop])
+
+
+def resized(source: Rows, size: Sequence[int], align_corners: bool) -> Rows:
+    height, width = size
+    if (height, width) == source[:2]:
+        return source
+    axis = bilinear_axis(source.height, height, align_corners)
+
+    def read(start: int, stop: int) -> Tensor:
+        first = int(axis.low[start])
+        band = source.read(first, int(axis.high[stop - 1]) + 1).permute(2, 0, 1)[None]
+        wide = F.interpolate(
+            band, (band.shape[2], width), mode="bilinear", align_corners=align_corners
+        )[0].permute(1, 2, 0)
+        low, high, fraction = (torch.from_numpy(a[start:stop]).to(wide.device) for a in axis[:3])
+        upper, lower = wide.index_select(0, low - first), wide.index_select(0, high - first)
+        return upper.lerp_(lower, fraction[:, None, None])
+
+    return Rows(height, width, source.classes, read)
+
+
+def cropped(source: Rows, left: int, right: int, top: int, bottom: int) -> Rows:
+    def read(start: int, stop: int) -> Tensor:
+        return source.read(start + top, stop + top)[:, left : source.width - right]
+
+    return Rows(source.height - top - bottom, source.width - left - right, source.classes, read)
+
+
+def flipped(source: Rows, direction: str) -> Rows:
+    if direction not in ("horizontal", "vertical"):
+        raise ValueError(f"Cannot undo a {direction!r} flip")
+
+    def read(start: int, stop: int) -> Tensor:
+        if direction == "horizontal":
+            return source.read(start, stop).flip(1)
+        return source.read(source.height - stop, source.height - start).flip(0)
+
+    return source._replace(read=read)
+
+
+def _spans(rows: Rows) -> Iterator[tuple[int, int]]:
+    step = max(1, BAND_ELEMENTS // (rows.width * rows.classes))
+    return ((start, min(start + step, rows.height)) for start in range(0, rows.height, step))
+
+
+def probabilities(rows: Rows) -> Tensor:
+    """K×H×W. A single channel gives two classes."""
+    result = torch.empty(max(rows.classes, 2), rows.height, rows.width)
+    for start, stop in _spans(rows):
+        band = rows.read(start, stop)
+        band = F.pad(band, (1, 0)) if rows.classes == 1 else band
+        result[:, start:stop] = band.softmax(2).permute(2, 0, 1)
+    return result
+
+
+def labels(
+    views: Sequence[Rows], threshold: float | None = None, dtype: torch.dtype = torch.int64
+) -> Tensor:
+    """The H×W labels of one map, or of the mean probabilities of several.
+
+    With a single channel, the label is whether its sigmoid passes ``threshold``.
+    """
+    height, width, classes, _ = views[0]
+    result = None
+    for start, stop in _spans(views[0]):
+        bands = (view.read(start, stop) for view in views)
+        if classes == 1:
+            assert threshold is not None
+            chosen = sum(band[..., 0].sigmoid() for band in bands) / len(views) > threshold
+        else:
+            scores = next(bands) if len(views) == 1 else sum(band.softmax(2) for band in bands)
+            chosen = torch.as_tensor(scores).max(2).indices
+        chosen = torch.as_tensor(chosen)
+        if result is None:
+            result = chosen.new_empty((height, width), dtype=dtype)
+        result[start:stop] = chosen
+    assert result is not None
+    return result

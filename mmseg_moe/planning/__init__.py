@@ -1,0 +1,1 @@
+"""From a folder of labelled images, and a machine, to an ordinary config."""

@@ -1,0 +1,68 @@
+"""The models that `--backbone` picks from."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..errors import InputError
+from ..models.backbones.dinov2 import ARCHS, resolve
+
+
+@dataclass(frozen=True)
+class Family:
+    """Attributes:
+    base: The shipped config that it inherits from.
+    multiple: What an image's sides are rounded to.
+    enlargement: How far an image may be enlarged.
+    model: Changes to the base's model.
+    """
+
+    base: str
+    multiple: int
+    enlargement: float
+    foundation: bool = False
+    model: dict = field(default_factory=dict)
+
+
+DINOV2 = Family("_base_/frozen_dinov2.py", 28, 2.0, foundation=True)
+FAMILIES = {
+    "dinov2-small": DINOV2,
+    "mixture": Family("_base_/mixture.py", 28, 2.0, foundation=True),
+    "r18": Family("_base_/own_data.py", 16, 1.5),
+    "r18-fast": Family("_base_/student.py", 16, 1.5),
+    "tiny": Family("_base_/tiny.py", 4, 1.0),
+}
+NAMES = ("dinov2-small", "dinov2-base", "mixture", "r18", "r18-fast", "tiny")
+
+
+def _dinov2(arch: str | dict, weights: str | None = None) -> Family:
+    shape = ARCHS[arch] if isinstance(arch, str) else arch
+    backbone: dict = {"arch": arch}
+    if weights:
+        backbone["init_cfg"] = {"type": "Pretrained", "checkpoint": weights}
+    head = {"in_channels": [32, min(4, shape["depth"]) * shape["width"]]}
+    return replace(DINOV2, model={"backbone": backbone, "decode_head": head})
+
+
+def family_named(name: str) -> Family:
+    """One of ``NAMES``, or a DINOv2 by its Hub name or folder."""
+    if name in FAMILIES:
+        return FAMILIES[name]
+    if name == "dinov2-base":
+        return _dinov2("base")
+    if "/" not in name and not Path(name).is_dir():
+        raise InputError(
+            f"--backbone takes {', '.join(NAMES)}, a Hub name or a folder; not {name!r}"
+        )
+    return _dinov2(*resolve(name))
+
+
+def family_of(model: dict) -> Family | None:
+    """That of a stored model, to fine-tune it."""
+    backbone = model.get("backbone") or {}
+    if backbone.get("type") == "DINOv2":
+        return _dinov2(backbone.get("arch", "small"))
+    by_stages = {4: "r18", 3: "r18-fast", 2: "tiny"}
+    name = (
+        by_stages.get(backbone.get("num_stages", 4)) if backbone.get("type") == "ResNet" else None
+    )
+    return FAMILIES.get("mixture" if backbone.get("type") == "SideBySide" else name or "")

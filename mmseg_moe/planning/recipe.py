@@ -1,0 +1,195 @@
+"""The plan for a data folder: each setting, and the reason for it."""
+
+import copy
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from mmengine.device import get_device
+from mmengine.dist import get_world_size
+
+from ..configs import read_config, typed_parts
+from ..errors import InputError
+from ..layers.vision_transformer import PATCH
+from .budget import VALIDATIONS, fit_scale, share_out, usable_seconds
+from .description import Description
+from .families import DINOV2, Family
+from .scale import Scale, choose_scale
+from .speed import measure_speed
+
+DEFAULT_MINUTES = 10.0
+TUNING_MINUTES = 120  # on a CPU, a shorter run does better with the backbone frozen
+WEIGHT_POWER, MOST_WEIGHT = 0.25, 4.0
+SPARSE_SHARE = 0.02
+STORED_CROP, STORED_BATCH = 16, 6
+
+
+@dataclass
+class Recipe:
+    """What a config sets over its base. The three lists are pipelines, less their loaders."""
+
+    base: str
+    reasons: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, dict] = field(default_factory=dict)
+    train_steps: list[dict] = field(default_factory=list)
+    test_steps: list[dict] = field(default_factory=list)
+    loader: dict = field(default_factory=dict)
+    validated: int | None = None
+
+
+def merged(base: dict, changes: dict) -> dict:
+    result = copy.deepcopy(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if nested else copy.deepcopy(value)
+    return result
+
+
+def class_weights(pixels: np.ndarray) -> list[float]:
+    ratios = np.median(pixels[pixels > 0]) / np.maximum(pixels, 1)
+    return np.minimum(ratios**WEIGHT_POWER, MOST_WEIGHT).round(2).tolist()
+
+
+def _model_changes(data: Description, family: Family, base: dict, weights: list[float]) -> dict:
+    losses = copy.deepcopy(base["decode_head"].get("loss_decode")) or [
+        {"type": "UpsampleCrossEntropyLoss"}
+    ]
+    for loss in typed_parts(losses):
+        if loss["type"] in ("UpsampleCrossEntropyLoss", "MixtureOfExpertsLoss"):
+            loss["class_weight"] = weights
+    changes = merged(
+        family.model, {"decode_head": {"num_classes": len(data.classes), "loss_decode": losses}}
+    )
+    if data.kind is not None:
+        bands = data.kind[0]
+        changes["data_preprocessor"] = {
+            "mean": [115.0] * bands,
+            "std": [58.0] * bands,
+            "bgr_to_rgb": False,
+        }
+        changes = merged(changes, _each_backbone(base, partial(_for_bands, bands)))
+    return changes
+
+
+def _each_backbone(model: dict, change: Callable[[dict], dict]) -> dict:
+    if parts := model["backbone"].get("backbones"):  # a config replaces a list whole
+        return {"backbone": {"backbones": [{**part, **change(part)} for part in parts]}}
+    return {"backbone": change(model["backbone"])}
+
+
+def _for_bands(bands: int, backbone: dict) -> dict:
+    """A ResNet's stem has to learn the new bands."""
+    return {"in_channels": bands, **({"frozen_stages": -1} if "frozen_stages" in backbone else {})}
+
+
+def _tuned(backbone: dict) -> dict:
+    return {"tuned_blocks": 12, "drop_channels": 0.1} if backbone["type"] == "DINOv2" else {}
+
+
+def _describe_scale(data: Description, scale: Scale) -> str:
+    sizes = sorted((item.size for item in data.splits["train"]), key=np.prod)
+    usual = sizes[len(sizes) // 2]
+    height, width = scale.size_for(*usual)
+    return f"{usual[1]}×{usual[0]} is seen at {width}×{height}: {scale.reason}"
+
+
+def schedule(recipe: Recipe, steps: int, loop: dict) -> None:
+    every = -(-steps // VALIDATIONS)
+    recipe.settings["train_cfg"] = {**loop, "max_iters": steps, "val_interval": every}
+    recipe.settings["default_hooks"] = {"checkpoint": {"interval": -(-every // 2)}}
+
+
+def make_recipe(
+    data: Description,
+    family: Family | None = None,
+    minutes: float | None = None,
+    extra_images: int = 0,
+) -> Recipe:
+    """``extra_images`` will be trained on beside the data's own."""
+    minutes = DEFAULT_MINUTES if minutes is None else minutes
+    if not 0 < minutes < 1e6:
+        raise InputError(f"--minutes must be more than 0, got {minutes}")
+    family = family or DINOV2
+    on_gpu, processes = get_device() == "cuda", get_world_size()
+    tuned = family.foundation and (on_gpu or minutes >= TUNING_MINUTES)
+    stored = family.foundation and not tuned
+    recipe, scale = Recipe(family.base), choose_scale(data, family)
+    pixels = data.by_class(data.splits["train"])[0].sum(0)
+    if not pixels.any():
+        raise InputError(f"Every labelled pixel of {data.root} is void")
+    weights, sparse = class_weights(pixels), 1 - pixels.max() / pixels.sum() < SPARSE_SHARE
+    on_object = 0.5 if sparse else 0.2
+
+    base = read_config(family.base).to_dict()["model"]
+    model = _model_changes(data, family, base, weights)
+    if tuned:
+        model = merged(model, _each_backbone(merged(base, model), _tuned))
+        rates = {"custom_keys": {".vit.": {"lr_mult": 0.02}}}
+        recipe.settings["optim_wrapper"] = {"optimizer": {"lr": 1.5e-3}, "paramwise_cfg": rates}
+    side = PATCH * STORED_CROP if stored else (448 if on_gpu else 336) if tuned else 256
+    crop = min(side, max(scale.multiple, int(scale.pixels**0.5) // scale.multiple * scale.multiple))
+    batch = STORED_BATCH if stored else 8 if on_gpu or crop <= 128 else 4
+    readers = min(8, (os.cpu_count() or 1) // processes - 1) if on_gpu else 0
+    speed, seconds = measure_speed(merged(base, model), batch, crop), usable_seconds(data, minutes)
+    scale = fit_scale(data, scale, speed, seconds, processes) if stored else scale
+    images = len(data.splits["train"]) + extra_images
+    budget = share_out(
+        data, scale, speed, seconds, batch_pixels=batch * crop**2, batch=batch, stored=stored,
+        readers=readers, processes=processes, images=images,
+    )  # fmt: skip
+
+    if scale.window:  # a larger input would be unlike anything that it has seen
+        window = min(scale.window, max(scale.size_for(*data.splits["train"][0].size)))
+        stride = max(1, round(0.8 * window / scale.multiple)) * scale.multiple
+        sizes = {"crop_size": (window, window), "stride": (min(stride, window),) * 2}
+        model["test_cfg"] = {"slide_above": round(1.5 * window**2), **sizes}
+    light = 1.0 if data.kind in (None, (1, "8-bit")) else 0.25  # a measurement means its value
+    spread = 1.5 if not stored else 1.3 if budget.views >= 2 * images else 1.1
+    part = {"window": scale.window if stored else crop, "on_object": on_object}
+    varied = {
+        **scale.step,
+        "ratio_range": (round(1 / spread, 2), spread),
+        **(part if part["window"] else {}),
+    }
+    recipe.train_steps = [
+        varied,
+        {"type": "RandomFlip", "prob": 0.5},
+        {"type": "Relight", "strength": light},
+    ]
+    recipe.test_steps, recipe.settings["model"] = [scale.step], model
+    recipe.loader = {"batch_size": batch, "num_workers": readers, "persistent_workers": readers > 0}
+    loop: dict = {"type": "ResumableTrainLoop"}
+    if stored:
+        loop = {"type": "StoredFeatureLoop", "views": budget.views, "crop": crop // PATCH}
+        loop.update(on_object=on_object, relight=light)
+    schedule(recipe, budget.steps, loop)
+
+    backbone = "learns with the head"
+    if stored:
+        backbone = (
+            f"frozen, and run once for each of {budget.views} views, which leaves the "
+            "time to the head"
+        )
+    elif tuned:
+        backbone = (
+            f"tuned with the head, since {'there is a GPU' if on_gpu else 'the budget is long'}"
+        )
+    recipe.reasons = {
+        "Scale": _describe_scale(data, scale),
+        "Backbone": backbone,
+        "Balance": (
+            f"class weights of {min(weights):g} to {max(weights):g}, by rarity; {on_object:.0%} "
+            f"of the {crop}² crops seek out a class"
+        )
+        + ", since labels are sparse" * bool(sparse),
+        "Budget": f"{minutes:g} min gives {budget.steps} steps: {budget.reason}",
+    }
+    if budget.validated < len(data.splits["val"]):
+        recipe.validated = budget.validated
+        recipe.reasons["Scoring"] = (
+            f"on {budget.validated} of {len(data.splits['val'])} validation images, to fit the "
+            "time; `test` scores all"
+        )
+    return recipe

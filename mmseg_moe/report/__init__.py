@@ -1,0 +1,5 @@
+"""``report.html``: what a run scored, and where it fails."""
+
+from .hook import ReportHook
+
+__all__ = ["ReportHook"]

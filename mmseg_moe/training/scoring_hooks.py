@@ -1,0 +1,98 @@
+"""Hooks for what `mmseg-moe test` gives besides its metrics."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import all_gather_object, barrier
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmseg.registry import HOOKS
+
+from ..console import say
+from ..data import LabelledFolder
+from ..data.members import member_datasets
+from ..data.samples import read_aligned
+from ..errors import InputError
+from ..evaluation.experts import ExpertReport
+from ..evaluation.label_folder import LabelFolder
+from ..models import ExplainableHead
+from ..models.explaining import explain_image
+from ..pictures.label_maps import overlay, palette_of, viewable, write_jpeg
+from .unwrap import bare_model
+
+
+@HOOKS.register_module()
+class SavePredictionsHook(Hook):
+    """Saves every tested image's label map, its overlay, or both, under its relative name."""
+
+    def __init__(self, label_dir: str | None = None, overlay_dir: str | None = None) -> None:
+        self.label_dir, self.overlay_dir = label_dir, overlay_dir
+
+    def before_test(self, runner: Runner) -> None:
+        dataset = runner.test_dataloader.dataset
+        members = list(member_datasets(dataset))
+        self._items = {
+            item["img_path"]: item
+            for member in members
+            for item in map(member.get_data_info, range(len(member)))
+        }
+        folders = [member.data_prefix["img_path"] for member in members]
+        if any(isinstance(member, LabelledFolder) for member in members):  # its root has all splits
+            folders = [os.path.dirname(path) for path in self._items]
+        root = Path(os.path.commonpath([*map(os.path.abspath, folders)]))
+        for_server = any(getattr(m, "format_only", False) for m in runner.test_evaluator.metrics)
+        self._labels, self._overlays = (
+            LabelFolder(Path(folder), dataset.metainfo, root, for_server) if folder else None
+            for folder in (self.label_dir, self.overlay_dir)
+        )
+        for folder, suffix in ((self._labels, ".png"), (self._overlays, ".jpg")):
+            for item in self._items.values() if folder else ():
+                folder.output_for(item, suffix).require_free()  # type: ignore[union-attr]
+        barrier()
+
+    def after_test_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence = ()
+    ) -> None:
+        for output in outputs:
+            sample, labels = output.metainfo, output.pred_sem_seg.data[0].long().cpu().numpy()
+            if self._labels:
+                self._labels.save(sample, labels)
+            if self._overlays:
+                item, meta = self._items[sample["img_path"]], self._overlays.meta
+                raster = read_aligned(
+                    item["img_path"], item.get("label"), item.get("exif", "apply")
+                )
+                picture = overlay(viewable(raster), labels, meta["classes"], palette_of(meta))
+                write_jpeg(picture, self._overlays.output_for(sample, ".jpg"))
+
+
+@HOOKS.register_module()
+class ExpertReportHook(Hook):
+    """Logs each expert's own mIoU and its mean weight by class, from one pass at one scale."""
+
+    def before_test(self, runner: Runner) -> None:
+        head = bare_model(runner).decode_head
+        if not isinstance(head, ExplainableHead):
+            raise InputError(f"{type(head).__name__} has no experts to report on")
+        classes = runner.test_dataloader.dataset.metainfo["classes"]
+        self.report = ExpertReport(list(classes), head.ignore_index, head.align_corners)
+        self._seen = 0
+
+    def after_test_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence = ()
+    ) -> None:
+        for image, output in zip(data_batch["inputs"], outputs, strict=True):
+            # Past the data set's end come the repeats that even out the ranks.
+            if self._seen * runner.world_size + runner.rank < len(runner.test_dataloader.dataset):
+                self.report.add(explain_image(bare_model(runner), image), output.gt_sem_seg.data[0])
+            self._seen += 1
+
+    def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        for rank, other in enumerate(all_gather_object(self.report)):
+            for table in ("counts", "weight_sums") if rank != runner.rank else ():
+                for name, values in getattr(other, table).items():
+                    getattr(self.report, table)[name] += values
+        runner.logger.info(f"\n{self.report}")
+        say(str(self.report))

@@ -1,0 +1,42 @@
+"""A work directory holds one run."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from mmengine.dist import master_only
+
+from ..errors import InputError
+from ..files import Output, locked
+from ..weights.locate import best_checkpoints, run_checkpoints
+from .plan import Plan
+from .ranks import on_first_rank
+
+
+@contextmanager
+def claim(work_dir: str | Path, resume: bool) -> Iterator[None]:
+    """Refuse a folder that a live run holds, or an earlier one that is not being resumed."""
+    with ExitStack() as stack:
+
+        def take() -> None:
+            stack.enter_context(locked(work_dir))
+            saved = run_checkpoints(work_dir)
+            if (found := saved or best_checkpoints(work_dir)) and not (resume and saved):
+                raise InputError(
+                    f"{work_dir} holds an earlier run ({found[0].name}). "
+                    "Add --resume to continue it, or choose another --work-dir."
+                )
+
+        on_first_rank(take)
+        yield
+
+
+@master_only
+def store_plan(plan: Plan) -> None:
+    """Write ``plan.json``, and the config with its bases filled in, as MMSeg does."""
+    folder, source = Path(plan.cfg.work_dir), Path(plan.cfg.filename or "config.py")
+    output = Output.beside(folder / "plan.json", "plan")
+    output.write(plan.to_json(output.stamp))
+    if not plan.cfg.filename or source.resolve().parent != folder.resolve():
+        output = Output.beside(folder / f"{source.stem}.py", "config")
+        output.write(f"# {output.stamp}\n{plan.cfg.pretty_text}")

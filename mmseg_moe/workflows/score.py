@@ -1,0 +1,132 @@
+"""``mmseg-moe test DATA MODEL``: a config that scores a stored model on a data folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmengine import Config
+
+from ..configs import dataset_configs, read_config
+from ..console import say_notes, some
+from ..data.classes import BACKGROUND, Mapping, is_background, name_classes
+from ..data.problems import counted, refuse
+from ..data.samples import Samples
+from ..data.survey import Facts
+from ..errors import InputError
+from ..inference.publish import host_config
+from ..planning.config_file import tta_pipeline
+from ..planning.description import Reading, read_data
+from ..weights import Checkpoint, read_checkpoint
+from ..weights.stored_config import stored_config, vetted_parts
+
+
+def stored_parts(checkpoint: Checkpoint) -> dict:
+    if not (config := stored_config(checkpoint)) or "decode_head" not in config["model"]:
+        raise InputError(
+            f"{checkpoint.name} is not a segmenter that mmseg-moe wrote, so it needs a config in "
+            "place of the data folder"
+        )
+    return vetted_parts(config, checkpoint.name)
+
+
+def _as_trained(checkpoint: Checkpoint, facts: Sequence[Facts]) -> Mapping | None:
+    """The meaning that the masks' values had in training, if these masks have no others."""
+    data: dict = next(dataset_configs(stored_config(checkpoint), ("train",)), {})
+    pairs = [
+        (v if isinstance(v, int | str) else tuple(v), name)
+        for v, name in data.get("mask_values") or ()
+    ]
+    if not pairs and data.get("ignore_index") is not None:
+        pairs = [
+            *enumerate(checkpoint.classes),
+            *dict.fromkeys([data["ignore_index"], 255]).items(),
+        ]
+    known = dict(pairs).keys()
+    fits = all(
+        set(m.numbers or m.colours) <= known or set(m.colours) <= known
+        for f in facts
+        if (m := f.mask)
+    )
+    return pairs if pairs and fits else None
+
+
+def values_for(
+    checkpoint: Checkpoint, found: Samples, facts: Sequence[Facts], reading: Reading
+) -> Mapping:
+    """Labels mean the model's classes: by name where the data names them."""
+    classes, masks = checkpoint.classes, [item.mask for item in facts if item.mask]
+    if not (found.classes or reading.classes):
+        stated = reading.mask_values or reading.void
+        trained = None if stated else _as_trained(checkpoint, facts)
+        return trained or name_classes(found, masks, classes, reading.mask_values, reading.void)[1]
+    pairs = name_classes(found, masks, reading.classes, reading.mask_values, reading.void)[1]
+    backdrop = next(filter(is_background, classes), None)
+    present = {
+        value
+        for mask in masks
+        for value in (*(mask.names or ()), *(mask.numbers or ()), *mask.colours)
+    }
+    strangers = [
+        n for v, n in pairs if n and n not in classes and not is_background(n) and v in present
+    ]
+    if strangers:
+        raise InputError(
+            f"The model has no class {some(strangers, 8)}. Its classes are {some(classes, 20)}. "
+            "--classes renames the data's, and `mmseg-moe extend` adds new ones to a model."
+        )
+    if backdrop is None and any(name and name not in classes and v in present for v, name in pairs):
+        found.notes.append(f"The model has no {BACKGROUND} class, so those pixels are not scored")
+    return [
+        (v, n if n in classes else backdrop if n and is_background(n) else None) for v, n in pairs
+    ]
+
+
+def scoring_config(data: str | Path, model: str, reading: Reading) -> Config:
+    """The test split, or else validation; of data with no split, what the model has not seen."""
+    checkpoint, (found, facts) = read_checkpoint(model), read_data(data, reading)
+    refuse(found.problems)
+    parts, values = stored_parts(checkpoint), values_for(checkpoint, found, facts, reading)
+    own = {item.sample.split for item in facts}
+    split = "test" if own & {"val", "test"} and len(own) > 1 else "all"
+    scored = [
+        f for f in facts if split == "all" or f.sample.split == ("test" if "test" in own else "val")
+    ]
+    trained = {mark[:8] for mark in checkpoint.meta.get("data_fingerprint", ())}
+    seen = [item for item in scored if item.digest[:8] in trained]
+    outcome = "so the scores flatter it" if len(seen) == len(scored) else "and are left out"
+    say_notes(
+        found.notes
+        + counted([f.sample.image for f in seen], f"image(s) trained this model, {outcome}")
+    )
+
+    cfg, hosted = read_config("_base_/runtime.py"), host_config(parts)
+    load, mask, (*steps, pack) = (
+        hosted["test_pipeline"][:1],
+        {"type": "LoadSceneMask"},
+        hosted["test_pipeline"][1:],
+    )
+    dataset = {
+        "type": "LabelledFolder",
+        "data_root": str(data),
+        "split": split,
+        "metainfo": {
+            key: checkpoint.meta["dataset_meta"][key]
+            for key in ("classes", "palette")
+            if key in checkpoint.meta["dataset_meta"]
+        },
+        "mask_values": values,
+        "leave_out": [item.digest[:8] for item in seen] if len(seen) < len(scored) else [],
+        "pipeline": [*load, *steps, mask, pack],
+        **reading.dataset_settings(),
+    }
+    cfg.update(
+        model=hosted["model"],
+        test_dataloader={
+            "batch_size": 1,
+            "sampler": {"type": "DefaultSampler", "shuffle": False},
+            "dataset": dataset,
+        },
+        test_evaluator={"type": "SceneParsingMetric"},
+        tta_pipeline=tta_pipeline([*load, *steps]),
+        val_cfg=None,
+    )
+    return cfg

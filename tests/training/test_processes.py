@@ -1,0 +1,120 @@
+"""Real processes: several ranks, and kills."""
+
+import json
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from support import REPO, run, tiny_config
+
+from mmseg_moe.training.run import run_test as evaluate
+from mmseg_moe.weights import read_checkpoint, run_checkpoints
+
+SPY = """
+import json, os, torch
+from mmengine.hooks import Hook
+from mmseg.registry import HOOKS
+
+@HOOKS.register_module()
+class Spy(Hook):
+    priority = "LOW"  # before the checkpoint hook
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        self.rate = runner.optim_wrapper.get_lr()["lr"][0]
+
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        images = [sample.img_path for sample in data_batch["data_samples"]]
+        with open(os.environ["STEPS"], "a") as stream:
+            stream.write(json.dumps([runner.iter, self.rate, images, sorted(outputs)]) + "\\n")
+
+    def after_train(self, runner):
+        torch.save({k: p.data for k, p in runner.model.named_parameters()}, f"rank{runner.rank}.pt")
+"""
+
+
+def write_config(cfg):
+    Path("spy.py").write_text(SPY)
+    cfg.custom_imports = dict(imports=["mmseg_moe", "spy"])
+    cfg.custom_hooks = [*cfg.custom_hooks, dict(type="Spy")]
+    cfg.log_level = "INFO"
+    cfg.dump("config.py")
+
+
+def launch(script, *arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    return run("sh", REPO / "tools" / script, *arguments, PORT=port, PYTHONPATH=".", STEPS="steps")
+
+
+def test_two_ranks_end_with_equal_weights_and_count_each_image_once(scenes):
+    expected = tiny_config(scenes, "run")
+    write_config(tiny_config(scenes, "run", model__decode_head__norm_cfg__type="SyncBN"))
+    validated = launch("dist_train.sh", "config.py", 2).stdout
+    first, second = (torch.load(f"rank{rank}.pt", weights_only=True) for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert first["module.decode_head.mixture.gate.output.weight"].any()
+
+    log = launch(
+        "dist_test.sh", "config.py", "run", 2, "--experts", "--out", "out"
+    ).stdout  # five images
+    alone = evaluate(expected, "run", experts=True)
+    for name in ("aAcc", "mIoU", "fwIoU"):
+        for output in (validated, log):
+            assert float(re.search(rf" {name}: ([\d.]+)", output)[1]) == alone[name]
+    assert f"oracle {alone['experts']['mIoU']['oracle']:.2f}" in log
+    assert len(list(Path("out").iterdir())) == 5
+
+
+def test_kill_9_loses_no_work(scenes):
+    """``KILLS=20`` gives the full trial. Every other kill lands inside a save."""
+    kills, rng = int(os.environ.get("KILLS", 2)), random.Random(0)
+    steps = 6 * kills + 6
+    write_config(
+        tiny_config(
+            scenes, "run", steps, default_hooks__checkpoint=dict(interval=1, max_keep_ckpts=1)
+        )
+    )
+    command = [sys.executable, REPO / "tools/train.py", "config.py"]
+    run(*command, "--work-dir", "whole", PYTHONPATH=".", STEPS="expected")
+    expected = Path("expected").read_text().splitlines()
+
+    done = inside_a_save = 0
+    for attempt in range(kills + 1):
+        log = Path(f"steps{attempt}")
+        env = {**os.environ, "PYTHONPATH": ".", "STEPS": str(log), "OMP_NUM_THREADS": "1"}
+        process = subprocess.Popen([*command, "--resume"], env=env, stdout=subprocess.DEVNULL)
+        if attempt < kills:
+            lines = rng.randint(2, 6)
+            while not (log.exists() and log.read_text().count("\n") >= lines):
+                assert process.poll() is None
+                time.sleep(0.002)
+            if attempt % 2:
+                while not list(Path("run").glob(".iter*.partial*")) and process.poll() is None:
+                    pass
+            else:
+                time.sleep(rng.uniform(0, 0.03))
+            process.send_signal(signal.SIGKILL)
+        assert process.wait(300) in (0, -signal.SIGKILL)
+        inside_a_save += bool(list(Path("run").glob(".iter*.partial*")))
+        taken = log.read_text().splitlines()
+        assert taken == expected[done : done + len(taken)]
+        done = read_checkpoint(run_checkpoints("run")[0]).meta["iter"]
+        assert done >= json.loads(taken[-1])[0]  # at most the step in flight is lost
+    print(f"{inside_a_save} of {kills} kills landed inside a save")
+    assert done == steps and [
+        path.name for path in Path("run").glob("*iter_*") if "best" not in path.name
+    ] == [f"iter_{steps}.pth"]
+
+
+@pytest.mark.parametrize("script", ["dist_train.sh", "dist_test.sh"])
+def test_usage(script):
+    assert "usage" in run(REPO / "tools" / script, "config.py", check=False).stderr
