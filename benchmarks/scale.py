@@ -1,13 +1,8 @@
-"""Large inputs: an 8000×6000 image at 150 classes, and a data set of 20,000 pairs."""
+"""Large inputs: an 8000×6000 image at 150 classes, and a COCO export of 20,000 images."""
 
 import argparse
-import os
-import shutil
-import subprocess
-import sys
+import json
 import tempfile
-import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,61 +10,59 @@ from mmengine.registry import init_default_scope
 from mmseg.registry import MODELS
 from PIL import Image
 
-from mmseg_moe.data import SceneDataset
-from mmseg_moe.data.check import check_dataset
-from mmseg_moe.data.drawn_scenes import CLASSES, draw_scene
+from mmseg_moe.data.drawn_scenes import draw_scene
 from mmseg_moe.inference import Predictor
 from mmseg_moe.inference.publish import publish
 from mmseg_moe.training.flags import load_config
 from mmseg_moe.weights.stored_config import inference_parts
 
-from .measure import hardware, peak_megabytes, seconds
+from .measure import hardware
+from .own_data import command
 
 
 def large_image(folder: Path) -> None:
     """The whole ``predict`` command at full resolution, with an untrained r18 MoE-SPNet."""
     cfg = load_config("moe_spnet/r18_camvid", options={"model.decode_head.num_classes": 150})
     parts = inference_parts(cfg.to_dict())
+    parts["test_pipeline"] = [step for step in parts["test_pipeline"] if step["type"] != "Resize"]
     meta = {"classes": [f"class {index}" for index in range(150)]}
     model = publish(Predictor(MODELS.build(parts["model"]), parts, meta), folder)
     scene = Image.fromarray(draw_scene(np.random.default_rng(0), 512)[0])
     scene.resize((8000, 6000)).save(folder / "large.jpg")
-    command = ["-m", "mmseg_moe", "predict", model, folder / "large.jpg", "--out", folder / "out"]
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, command)])
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    peak = usage.ru_maxrss * 1024 / 1e9
-    print(f"8000×6000, 150 classes: {time.perf_counter() - start:.0f} s, {peak:.2f} GB at the peak")
+    _, seconds, peak = command("predict", model, folder / "large.jpg", "--out", folder / "out")
+    print(f"8000×6000, 150 classes: {seconds} s, {peak} GB at the peak")
 
 
-def many_pairs(folder: Path) -> None:
-    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
-    image, mask = draw_scene(np.random.default_rng(0), 480)
-    Image.fromarray(image).save(folder / "image.jpg")
-    Image.fromarray(mask).save(folder / "mask.png")
+def many_images(folder: Path) -> None:
+    """The whole ``check`` command, on distinct images of 160², each with five polygons."""
+    rng, turns = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 24, endpoint=False)
     for count in (2_000, 20_000):
-        root = folder / str(count)
-        for source in (folder / "image.jpg", folder / "mask.png"):
-            (root / source.stem).mkdir(parents=True)
-            for index in range(count):
-                shutil.copyfile(source, root / source.stem / f"{index}{source.suffix}")
-        dataset = SceneDataset(
-            data_root=str(root),
-            data_prefix={"img_path": "image", "seg_map_path": "mask"},
-            metainfo={"classes": CLASSES},
-            lazy_init=True,
+        (root := folder / str(count)).mkdir()
+        images, annotations = [], list[dict]()
+        for index in range(count):
+            picture = Image.fromarray(rng.integers(256, size=(10, 10, 3), dtype=np.uint8))
+            picture.resize((160, 160)).save(root / f"{index}.jpg")
+            images.append({"id": index, "file_name": f"{index}.jpg", "height": 160, "width": 160})
+            for category in range(5):
+                ring = (
+                    rng.uniform(30, 130, 2)
+                    + rng.uniform(9, 30, (24, 1)) * np.c_[np.cos(turns), np.sin(turns)]
+                )
+                shape = {"category_id": category, "segmentation": [ring.round(1).ravel().tolist()]}
+                annotations.append({"id": len(annotations), "image_id": index, **shape})
+        categories = [{"id": index, "name": name} for index, name in enumerate("abcde")]
+        content = {"images": images, "annotations": annotations, "categories": categories}
+        (root / "labels.json").write_text(json.dumps(content))
+        first, later = (
+            command("check", root, XDG_CACHE_HOME=str(folder / "cache")) for _ in range(2)
         )
-        check = partial(check_dataset, dataset)
-        start = time.perf_counter()
-        memory = peak_megabytes(check)
-        first = time.perf_counter() - start
-        later = seconds({"": check}, "cpu", 1)[""]
-        print(f"{count} pairs of 480²: {first:.1f} s, +{memory:.0f} MB; later starts {later:.2f} s")
+        print(
+            f"{count} images: {first[1]} s, {first[2]} GB at the peak; a second time {later[1]} s"
+        )
 
 
 def main() -> None:
-    parts = {"image": large_image, "pairs": many_pairs}
+    parts = {"image": large_image, "coco": many_images}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     names = parser.parse_args().only

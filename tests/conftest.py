@@ -11,7 +11,7 @@ import mmseg_moe  # noqa: F401  (before MMSeg, which needs it on mmcv-lite)
 
 # isort: split
 from mmengine.registry import init_default_scope
-from support import tiny_config
+from support import block_folder, cli, tiny_config, tiny_dinov2
 
 from mmseg_moe.data.drawn_scenes import write_scenes
 from mmseg_moe.planning import speed
@@ -53,3 +53,19 @@ def trained(tmp_path_factory, scenes):
     cfg = tiny_config(scenes, tmp_path_factory.mktemp("trained"), 30)
     train(cfg)
     return cfg
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    return tiny_dinov2(tmp_path_factory.mktemp("vit") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def planned(tmp_path_factory, vit):
+    """A finished `train DATA`: a folder with ``data`` and the work directory, ``run``."""
+    root = tmp_path_factory.mktemp("planned")
+    block_folder(root / "data")
+    assert (
+        cli("train --max-iters 45 --backbone", vit, root / "data", "--work-dir", root / "run") == 0
+    )
+    return root

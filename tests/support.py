@@ -1,6 +1,8 @@
 """What several test files share."""
 
+import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +15,13 @@ from mmengine.structures import PixelData
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from PIL import Image
+from safetensors.torch import save_file
 
+from mmseg_moe.cli import main
 from mmseg_moe.configs import dataset_configs
 from mmseg_moe.data.drawn_scenes import CLASSES, PALETTE
 from mmseg_moe.layers import Gate
+from mmseg_moe.layers.vision_transformer import VisionTransformer
 from mmseg_moe.training.flags import load_config
 
 REPO = Path(__file__).resolve().parents[1]
@@ -148,3 +153,57 @@ def real_data(name):
     if not root or not Path(root, name).exists():
         pytest.skip(f"$MMSEG_MOE_DATA/{name} is absent")
     return Path(root, name)
+
+
+TINY_VIT = dict(width=16, depth=4, heads=2, grid=5)
+
+
+def cli(line, *more):
+    return main([*line.split(), *map(str, more)])
+
+
+def tiny_dinov2(folder):
+    """A random DINOv2 in the Hub's layout."""
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    torch.manual_seed(1)
+    save_file(VisionTransformer(**TINY_VIT).state_dict(), folder / "model.safetensors")
+    settings = dict(model_type="dinov2", patch_size=14, image_size=70, hidden_size=16)
+    settings.update(num_hidden_layers=4, num_attention_heads=2)
+    (folder / "config.json").write_text(json.dumps(settings))
+    return folder
+
+
+def blocks(seed, size=56, classes=3):
+    """An image whose colours name its classes, and its labels. No two seeds look alike."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(classes, size=(4, 4)).repeat(size // 4, 0).repeat(size // 4, 1)
+    colours = np.array([[30, 30, 30], [210, 40, 40], [40, 200, 60], [60, 70, 220], [220, 220, 60]])
+    image = colours[labels] + rng.integers(-25, 25, (size, size, 3))
+    return image.astype(np.uint8), labels.astype(np.uint8)
+
+
+def block_folder(root="data", classes=("background", "red", "green"), size=56, **counts):
+    for offset, (split, count) in enumerate((counts or dict(train=10, val=3)).items()):
+        for index in range(count):
+            image, labels = blocks([offset, index], size, len(classes))
+            place = "" if split == "all" else split
+            save(Path(root, "images", place, f"{split}{index}.png"), image)
+            save(Path(root, "masks", place, f"{split}{index}.png"), labels)
+    Path(root, "classes.txt").write_text("\n".join(classes), encoding="utf-8")
+    return Path(root)
+
+
+def launch(script, *arguments, check=True):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    return run(
+        "sh",
+        REPO / "tools" / script,
+        *arguments,
+        check=check,
+        PORT=port,
+        PYTHONPATH=".",
+        STEPS="steps",
+    )

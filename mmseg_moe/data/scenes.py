@@ -53,8 +53,8 @@ class SceneDataset(BaseSegDataset):
         if exif not in ("auto", "apply", "ignore"):
             raise InputError(f"exif must be 'auto', 'apply' or 'ignore', got {exif!r}")
         self.exif, self.extra_splits = exif, extra_splits
-        if mask_values is not None and kwargs.get("reduce_zero_label"):
-            raise InputError("mask_values says what each value is, so drop reduce_zero_label")
+        if mask_values is not None:  # they say what each value is
+            kwargs["reduce_zero_label"] = False
         kwargs["pipeline"] = with_own_loader(kwargs.get("pipeline", []))
         super().__init__(
             img_suffix=img_suffix, seg_map_suffix=seg_map_suffix, lazy_init=True, **kwargs

@@ -58,7 +58,7 @@ def _window_size(predictor: Predictor, size: Sequence[int]) -> list[int]:
 def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
     spec, model, traced = predictor.input, predictor.model, io.BytesIO()
     assert spec
-    axes = {0: "batch"} if size else {0: "batch", 2: "height", 3: "width"}
+    axes = {} if size else {0: "batch", 2: "height", 3: "width"}
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")  # whatever a trace gets wrong, the trial finds
         torch.onnx.export(
@@ -73,7 +73,7 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
             **({"dynamo": False} if torch.__version__ >= "2.5" else {}),  # type: ignore[arg-type]
         )
     inner = onnx.compose.add_prefix(onnx.load_from_string(traced.getvalue()), NETWORK)
-    sides = list(size or ("height", "width"))
+    sides = [1, *size] if size else ["batch", "height", "width"]
     graph = around(inner.graph, spec, model.windows, model.align_corners, model.out_channels, sides)
     result = onnx.helper.make_model(
         graph, opset_imports=inner.opset_import, ir_version=inner.ir_version
@@ -123,7 +123,7 @@ def _trial_sizes(spec: ModelInput, windows: Windows) -> Iterator[Sequence[int]]:
 def _disagreement(graph: Any, predictor: Predictor, sizes: Sequence[Sequence[int]]) -> str | None:
     session = session_of(graph)
     for number, size in enumerate(sizes):
-        images = _trial_images(predictor.input, size, 1 if number else 2)  # type: ignore[arg-type]
+        images = _trial_images(predictor.input, size, 1 + (number == 1))  # type: ignore[arg-type]
         expected = np.stack(predictor.probabilities([Raster("A trial", image) for image in images]))
         (logits,) = session.run(None, {"image": images.transpose(0, 3, 1, 2).astype(np.float32)})
         logits = np.concatenate([0 * logits, logits], 1) if logits.shape[1] == 1 else logits
@@ -170,6 +170,9 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
             why = (
                 "" if size else " This network's graph cannot take any size; --size picks another."
             )
-            return f"It takes only images of {fixed[1]}×{fixed[0]}, and agrees with `predict`.{why}"
+            return (
+                f"It takes only images of {fixed[1]}×{fixed[0]}, one at a time, and agrees with "
+                f"`predict`.{why}"
+            )
         faults.append(fault)
     raise InputError(f"The graph does not equal `predict`, so nothing was written: {faults[-1]}")

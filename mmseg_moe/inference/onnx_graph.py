@@ -181,7 +181,7 @@ def around(
     classes: int,
     size: list,
 ) -> GraphProto:
-    """From ``image`` to ``logits``. ``size`` has the height and the width, or names for them."""
+    """From ``image`` to ``logits``. ``size`` has the batch, height and width, or their names."""
     g, x = Graph(), "image"
     original = [g.side(x, 2), g.side(x, 3)]
     if spec.scaling:
@@ -220,9 +220,9 @@ def around(
     g.nodes.append(
         helper.make_node("Identity", [_resize(g, x, original, align_corners)], ["logits"])
     )
-    image = helper.make_tensor_value_info("image", FLOAT, ["batch", spec.bands, *size])
+    image = helper.make_tensor_value_info("image", FLOAT, [size[0], spec.bands, *size[1:]])
     return g.finish(
-        [image], [helper.make_tensor_value_info("logits", FLOAT, ["batch", classes, *size])]
+        [image], [helper.make_tensor_value_info("logits", FLOAT, [size[0], classes, *size[1:]])]
     )
 
 

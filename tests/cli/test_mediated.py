@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import head_config, noise, save, tiny_config
+from support import head_config, launch, noise, save, tiny_config
 
 from mmseg_moe import load_model
 from mmseg_moe.classification.data import ClassFolderDataset
@@ -167,3 +167,24 @@ def test_the_chosen_threshold_is_the_cheapest_safe_and_accurate_one():
         for t, f, a in ((0, 5, 80), (2, 0.9, 70), (4, 0.1, 71), (6, 0, 71.05))
     ]
     assert choose_threshold(rows) == 4
+
+
+def test_the_classifier_resumes_in_any_phase_and_trains_in_two_processes():
+    colour_config("run", OLD, steps=25)
+    every = [
+        "--cfg-options",
+        "default_hooks.checkpoint.interval=1",
+        "default_hooks.checkpoint.max_keep_ckpts=-1",
+    ]
+    launch("dist_train.sh", "run.py", 2, *every)
+    whole = read_checkpoint("run/iter_25.pth").state
+    for done, finished in (
+        (24, ("shared.", "mediator.", "experts.")),
+        (15, ("shared.", "mediator.")),
+    ):
+        for step in range(done + 1, 26):
+            Path(f"run/iter_{step}.pth").unlink()
+        assert main(["train", "run.py", "--resume"]) == 0
+        state = read_checkpoint("run/iter_25.pth").state
+        assert all(torch.equal(whole[key], state[key]) for key in state if key.startswith(finished))
+        assert state["confidences.0.weight"].any()

@@ -14,6 +14,7 @@ from mmseg.apis import inference_model, init_model
 from support import run
 
 from mmseg_moe import load_model
+from mmseg_moe.compat import mmcv_ops
 from mmseg_moe.compat.depthwise import protect_dilated_depthwise
 from mmseg_moe.data.drawn_scenes import CLASSES, PALETTE
 
@@ -93,3 +94,22 @@ def test_dilated_depthwise_gradients_in_bf16_and_channels_last(rate):
         output = conv(x.contiguous(memory_format=torch.channels_last))
     (got,) = torch.autograd.grad(output.float().square().sum(), conv.weight)
     assert (got - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("version", "installed", "message"),
+    [
+        ("2.2.0", {"mmcv": "2.2.0"}, "this is mmcv 2.2.0. Run: mim install"),
+        ("2.1.0", {"mmcv": "2.0.1", "mmcv-lite": "2.1.0"}, "pip uninstall -y mmcv mmcv-lite"),
+    ],
+)
+def test_an_unusable_mmcv_gets_its_cause_and_command(version, installed, message, monkeypatch):
+    def look_up(name):
+        if name not in installed:
+            raise mmcv_ops.metadata.PackageNotFoundError(name)
+        return installed[name]
+
+    monkeypatch.setattr("mmcv.__version__", version)
+    monkeypatch.setattr(mmcv_ops.metadata, "version", look_up)
+    with pytest.raises(ImportError, match=message):
+        mmcv_ops.make_mmseg_importable()

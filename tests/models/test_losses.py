@@ -47,3 +47,26 @@ def test_stock_cross_entropy_takes_class_weights_with_void():
 def test_expert_terms_alone_warn_that_the_gate_will_not_learn():
     with pytest.warns(UserWarning, match="no gate will learn"):
         build_head("moe", loss_decode=dict(type="MixtureOfExpertsLoss"))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        dict(type="DiceLoss", use_sigmoid=False),
+        dict(type="DiceLoss"),
+        dict(type="TverskyLoss"),
+        dict(type="LovaszLoss", reduction="none"),
+    ],
+)
+def test_void_pixels_never_train_our_heads(loss):
+    head, (labels, samples) = build_head("moe", loss_decode=loss), labelled()
+    logits, void = torch.randn(2, 5, 37, 45, requires_grad=True), (labels == 255)[:, None]
+    value = total(head.loss_by_feat(logits, samples))
+    value.backward()
+    assert not (logits.grad * void).any() and logits.grad.any()
+    assert value == total(head.loss_by_feat(logits + 5 * void * torch.randn_like(logits), samples))
+
+
+def test_dice_with_a_sampler_is_refused():
+    with pytest.raises(ValueError, match="DiceLoss cannot weigh single pixels"):
+        build_head("moe", loss_decode=dict(type="DiceLoss"), sampler=dict(type="OHEMPixelSampler"))

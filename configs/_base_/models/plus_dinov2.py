@@ -1,7 +1,7 @@
 _base_ = "../segmentor.py"
 model = dict(
     data_preprocessor=dict(test_cfg=dict(size_divisor=28)),  # both strides, 4 and 14
-    backbone=dict(type="DINOv2", arch="small", detail_channels=32, drop_channels=0.2),
+    backbone=dict(type="DINOv2", detail_channels=32, drop_channels=0.2),
     decode_head=dict(
         type="MoESPPlusHead",
         in_channels=[32, 1536],

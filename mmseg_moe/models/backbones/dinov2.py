@@ -122,6 +122,7 @@ class DINOv2(BaseModule):
 
     @staticmethod
     def settle(own: dict, cfg: Any = None) -> None:
+        own.setdefault("arch", "small")
         if source := own.pop("source", None):
             own["arch"], weights = resolve(source)
             if own.get("init_cfg", AUTO) == AUTO:

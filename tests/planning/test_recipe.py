@@ -1,0 +1,96 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import block_folder, blocks, cli, save
+
+from mmseg_moe.planning.description import Reading, describe
+from mmseg_moe.planning.families import DINOV2
+from mmseg_moe.planning.recipe import class_weights, make_recipe
+from mmseg_moe.planning.scale import choose_scale
+from mmseg_moe.training.flags import load_config
+
+
+def scale_of(root):
+    return choose_scale(describe(root, Reading()), DINOV2)
+
+
+def resized(root, sizes):
+    for seed, size in enumerate(sizes):
+        for kind, pixels in zip(("images", "masks"), blocks(seed), strict=True):
+            save(f"{root}/{kind}/{seed}.png", Image.fromarray(pixels).resize(size, Image.NEAREST))
+    return root
+
+
+def test_photos_get_one_scale_whatever_their_size():
+    small = scale_of(resized("small", [(480, 320)] * 4))
+    large = scale_of(resized("large", [(3000, 2000), (1500, 1000), (600, 400), (2000, 3000)]))
+    assert small.size_for(320, 480) == large.size_for(2000, 3000) == (308, 476)
+
+
+def test_small_tiles_are_enlarged_by_a_factor_that_suits_a_whole_scene_too():
+    scale = scale_of(resized("tiles", [(64, 64)] * 4))
+    assert scale.size_for(64, 64) == (224, 224) and scale.size_for(640, 640) == (2240, 2240)
+
+
+def test_small_objects_in_large_images_are_not_shrunk_away():
+    for seed in range(3):
+        labels = np.zeros((2400, 2400), np.uint8)
+        for y, x in np.random.default_rng(seed).integers(2380, size=(30, 2)):
+            labels[y : y + 10, x : x + 10] = 1
+        save(f"data/masks/{seed}.png", labels)
+        save(f"data/images/{seed}.png", np.dstack([200 * labels] * 3))
+    recipe = make_recipe(describe("data", Reading()))
+    assert recipe.test_steps[0]["factor"] == 1 and recipe.train_steps[0]["on_object"] == 0.5
+    assert recipe.settings["model"]["test_cfg"]["crop_size"] == (560, 560)
+
+
+def test_class_weights():
+    assert class_weights(np.array([16e4, 1e4, 625, 1, 0, 1e4])) == [0.5, 1, 2, 4, 4, 1]
+
+
+def test_minutes_become_steps_and_a_long_budget_tunes_the_backbone(monkeypatch):
+    monkeypatch.setattr("mmseg_moe.planning.recipe.get_device", lambda: "cpu")
+    data = describe(block_folder(train=60, val=3), Reading())
+    short, usual, long = (make_recipe(data, minutes=m).settings for m in (1, 4, 600))
+    assert 3 < usual["train_cfg"]["max_iters"] / short["train_cfg"]["max_iters"] < 7
+    spent = usual["train_cfg"]["max_iters"] * 0.052 + usual["train_cfg"]["views"] * 0.03
+    assert 150 < spent < 240 and usual["train_cfg"]["type"] == "StoredFeatureLoop"
+    assert long["model"]["backbone"]["tuned_blocks"] == 12 and "views" not in long["train_cfg"]
+
+
+def test_init_writes_the_plan_that_train_follows(vit):
+    block_folder()
+    assert cli("init data --out my.py --backbone", vit) == 0
+    assert cli("train data --work-dir run --max-iters 1 --backbone", vit) == 0
+    ours, theirs = (load_config(name) for name in ("my.py", "run/config.py"))
+    assert all(
+        ours[key] == theirs[key] for key in ("model", "train_cfg", "train_pipeline", "reasons")
+    )
+    assert sorted(path.name for path in Path("data").iterdir()) == [
+        "classes.txt",
+        "images",
+        "masks",
+    ]
+
+
+@pytest.mark.real_speed
+def test_r18_is_the_model_that_the_zoo_fine_tunes():
+    assert cli("train --max-iters 1 --fine-tune moe-spnet-plus_r18_camvid", block_folder()) == 0
+    assert load_config("work_dirs/data/config.py").model.backbone.depth == 18
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train data --minutes 0", "--minutes must be more than 0"),
+        ("train data --backbone vit", "--backbone takes"),
+        ("train data --work-dir data/run", "inside the data"),
+        ("train moe_spnet/r18_camvid --minutes 3", "--minutes is for a data folder"),
+        ("train dta", "neither a data folder nor a config"),
+    ],
+)
+def test_bad_arguments(line, message, capsys):
+    block_folder()
+    assert cli(line) == 1 and message in capsys.readouterr().err
