@@ -42,7 +42,7 @@ def small(name):
     cfg = load_config(name, data_root="data")
     generate_data(cfg)
     for part in (cfg.model.backbone, cfg.model.get("decode_head", {})):
-        part.pop("init_cfg", None)
+        part["init_cfg"] = None
     cfg.train_dataloader.update(batch_size=2, num_workers=0)
     cfg.test_dataloader.num_workers = 0
     for step in cfg.train_dataloader.dataset.pipeline if "decode_head" in cfg.model else ():

@@ -3,7 +3,7 @@ _base_ = "./frozen_dinov2.py"
 shared = dict(
     type="MoESPPlusHead",
     channels=64,
-    skip_channels=48,
+    skip_channels=64,
     logit_scale=4.0,
     norm_cfg=dict(type="BN"),
     dropout_ratio=0.0,

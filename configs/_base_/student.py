@@ -7,7 +7,6 @@ model = dict(
         in_index=[0, 1, 2],
         reduce_channels=None,
         channels=64,
-        skip_channels=48,
         logit_scale=4.0,
         dropout_ratio=0.0,
         loss_decode=[dict(type="UpsampleCrossEntropyLoss")],

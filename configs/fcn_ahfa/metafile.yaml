@@ -85,3 +85,17 @@ Models:
     Dataset: Pascal VOC 2012 + Aug
     Metrics: {}
   Config: configs/fcn_ahfa/vgg16_voc_baseline.py
+- Name: fcn-ahfa_dinov2s_ade20k
+  In Collection: FCN-AHFA
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/fcn_ahfa/dinov2s_ade20k.py
+- Name: fcn-ahfa_dinov2s_voc
+  In Collection: FCN-AHFA
+  Results:
+    Task: Semantic Segmentation
+    Dataset: Pascal VOC 2012 + Aug
+    Metrics: {}
+  Config: configs/fcn_ahfa/dinov2s_voc.py

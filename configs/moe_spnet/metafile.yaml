@@ -186,3 +186,45 @@ Models:
     Dataset: Pascal VOC 2012 + Aug
     Metrics: {}
   Config: configs/moe_spnet/vgg16_voc_ef.py
+- Name: moe-spnet_dinov2s_ade20k
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/moe_spnet/dinov2s_ade20k.py
+- Name: moe-spnet_dinov2s_voc
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: Pascal VOC 2012 + Aug
+    Metrics: {}
+  Config: configs/moe_spnet/dinov2s_voc.py
+- Name: moe-spnet-plus_dinov2s_ade20k
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/moe_spnet/dinov2s_ade20k_plus.py
+- Name: moe-spnet-plus_dinov2s_voc
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: Pascal VOC 2012 + Aug
+    Metrics: {}
+  Config: configs/moe_spnet/dinov2s_voc_plus.py
+- Name: moe-spnet-plus_dinov2b_ade20k
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/moe_spnet/dinov2b_ade20k_plus.py
+- Name: moe-spnet-plus_dinov2b_voc
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: Pascal VOC 2012 + Aug
+    Metrics: {}
+  Config: configs/moe_spnet/dinov2b_voc_plus.py

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 PATCH = 14
+ATTENTION_ROWS = 384  # their scores stay in cache
 
 
 def _named(**parts: nn.Module) -> nn.Module:
@@ -34,6 +35,30 @@ def cubic_weights(source: int, size: int, antialias: bool, like: Tensor) -> Tens
     return weights @ (taps.clamp(0, source - 1)[:, None] == taps[2:-2]).to(weights.dtype)
 
 
+def _on_plain_cpu(x: Tensor) -> bool:
+    return x.is_cpu and not (x.requires_grad or torch.jit.is_tracing())
+
+
+class _Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if not _on_plain_cpu(x):
+            return super().forward(x)
+        # As a convolution it runs in oneDNN, whose fp32 is twice as fast as MKL's on AMD.
+        pixels = x[:, None].permute(0, 3, 1, 2)
+        return F.conv2d(pixels, self.weight[..., None, None], self.bias)[:, :, 0].transpose(1, 2)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Of B×heads×N×width. torch's fused kernel gains nothing from bf16 on most CPUs."""
+    if query.dtype != torch.bfloat16 or not _on_plain_cpu(query):
+        return F.scaled_dot_product_attention(query, key, value)
+    # Taking the keys' mean away changes no softmax, and leaves bf16's few digits to what matters.
+    scaled, centred = query * query.shape[3] ** -0.5, key - key.mean(2, keepdim=True)
+    heads = zip(*(x.contiguous().flatten(0, 1) for x in (scaled, centred, value)), strict=True)
+    parts = [(rows @ k.T).softmax(1) @ v for q, k, v in heads for rows in q.split(ATTENTION_ROWS)]
+    return torch.cat(parts).view(query.shape)
+
+
 class _Scale(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -45,11 +70,11 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.head_width = heads, width // heads
         self.norm1, self.norm2 = nn.LayerNorm(width, 1e-6), nn.LayerNorm(width, 1e-6)
-        inputs = {name: nn.Linear(width, width) for name in ("query", "key", "value")}
+        inputs = {name: _Linear(width, width) for name in ("query", "key", "value")}
         self.attention: Any = _named(
-            attention=_named(**inputs), output=_named(dense=nn.Linear(width, width))
+            attention=_named(**inputs), output=_named(dense=_Linear(width, width))
         )
-        self.mlp: Any = _named(fc1=nn.Linear(width, 4 * width), fc2=nn.Linear(4 * width, width))
+        self.mlp: Any = _named(fc1=_Linear(width, 4 * width), fc2=_Linear(4 * width, width))
         self.layer_scale1, self.layer_scale2 = _Scale(width), _Scale(width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -57,7 +82,7 @@ class Block(nn.Module):
         query, key, value = (
             m(normal).reshape(shape).transpose(1, 2) for m in self.attention.attention.values()
         )
-        attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        attended = attend(query, key, value).transpose(1, 2).flatten(2)
         x = x + self.attention.output.dense(attended) * self.layer_scale1.lambda1
         return x + self.mlp.fc2(F.gelu(self.mlp.fc1(self.norm2(x)))) * self.layer_scale2.lambda1
 

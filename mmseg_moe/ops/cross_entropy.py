@@ -92,7 +92,7 @@ def _compact_target(
     """Return the labels with void as -1, the mask of labelled pixels, and whether any is stray."""
     target = target.long()
     labelled = target != ignore_index
-    low, high = torch.aminmax(target * labelled)
+    low, high = torch.aminmax(target.masked_fill(~labelled, 0))
     stray = (low < 0) | (high >= classes)
     if check and stray:
         raise ValueError(

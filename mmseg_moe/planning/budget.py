@@ -9,7 +9,7 @@ from .description import Description
 from .scale import Scale
 from .speed import Speed
 
-USABLE = 0.92  # the rest is slack, for a machine whose speed varies
+USABLE = 0.9  # the rest is slack, for a machine whose speed varies
 START_SECONDS, SURVEY_SECONDS_PER_MEGAPIXEL = 18, 0.012  # importing, planning, saving, the report
 STORE_SHARE, EXTRA_VIEWS_SHARE, VALIDATION_SHARE = 0.4, 0.22, 0.15
 VALIDATIONS, LEAST_VALIDATED = 3, 8

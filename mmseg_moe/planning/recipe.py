@@ -21,7 +21,7 @@ from .speed import measure_speed
 
 DEFAULT_MINUTES = 10.0
 TUNING_MINUTES = 120  # on a CPU, a shorter run does better with the backbone frozen
-WEIGHT_POWER, MOST_WEIGHT = 0.25, 4.0
+WEIGHT_POWER, MOST_WEIGHT = 0.2, 4.0
 SPARSE_SHARE = 0.02
 STORED_CROP, STORED_BATCH = 16, 6
 

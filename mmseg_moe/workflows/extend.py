@@ -107,7 +107,7 @@ def _grown_model(old: Predictor, claims: list[int], classes: int, weights: list[
             "in_index": [finest, deepest],
         }
         expert.update(
-            type="MoESPPlusHead", **levels, skip_channels=48, image_expert=False, logit_scale=4.0
+            type="MoESPPlusHead", **levels, skip_channels=64, image_expert=False, logit_scale=4.0
         )
     else:
         expert.update(type="MoESPHead", in_channels=maps[deepest].shape[1], in_index=deepest)

@@ -157,10 +157,10 @@ class DINOv2(BaseModule):
         if tuned_blocks:
             self.vit.encoder.layer[: blocks[-1] + 1][-tuned_blocks:].requires_grad_(True)
             self.vit.layernorm.requires_grad_(True)
-        self.dropout = nn.Dropout2d(drop_channels)
+        self.drop_channels = drop_channels
         self.detail = None
         if detail_channels:
-            widths = in_channels, detail_channels // 2, detail_channels, detail_channels
+            widths = in_channels, *[detail_channels] * 3
             layers = zip(widths, widths[1:], (2, 2, 1), strict=False)
             self.detail = nn.Sequential(
                 *(
@@ -170,5 +170,8 @@ class DINOv2(BaseModule):
             )
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        joined = self.dropout(self.vit(image))
+        joined = self.vit(image)
+        if self.training and self.drop_channels:  # Dropout2d is slow with the channels last
+            kept = F.dropout(joined.new_ones(len(joined), 1, 1, joined.shape[1]), self.drop_channels)
+            joined = (joined.permute(0, 2, 3, 1) * kept).permute(0, 3, 1, 2)
         return (self.detail(image), joined) if self.detail else joined.split(self.width, 1)

@@ -1,0 +1,2 @@
+_base_ = "./dinov2s_ade20k_plus.py"
+model = dict(backbone=dict(arch="base"), decode_head=dict(in_channels=[32, 3072]))
