@@ -67,9 +67,9 @@ def _takes_data(args: Namespace) -> bool:
     if args.source:
         find_config(args.source)
     if stated := _wishes(args).stated():
-        option = next(iter(stated)).replace("_", "-")
+        option = next(iter(stated))
         raise InputError(
-            f"--{option} is for a data folder. With a config, see --max-iters and --cfg-options."
+            f"{option} is for a data folder. With a config, see --max-iters and --cfg-options."
         )
     return False
 
@@ -78,6 +78,8 @@ def _finish(runner: SafeRunner) -> None:
     if not isinstance(runner, SafeRunner) or runner.rank:
         return
     folder = runner.cfg.work_dir
+    if not runner.cfg.default_hooks.checkpoint:
+        return say("The config turns checkpoints off, so no model was saved")
     chosen = read_checkpoint(folder)
     rows = [("Model", str(chosen.path))]
     if scores := chosen.meta.get("scores"):

@@ -111,10 +111,14 @@ class MaskValues:
         present = sorted(value for value in found if value not in ignored)
         rare = sum(count for _, count in found.most_common()[8:]) / max(found.total(), 1)
         indices = not self.in_colour and max(set(present) - {255}, default=0) < 200
-        if len(present) > 32 and rare < 0.05 and not indices:
+        middle = sum(found[value] for value in present[1:-1]) / max(found.total(), 1)
+        soft_edges = not (indices or self.in_colour) and 0 < middle < 0.02 and present[-2] >= 240
+        if soft_edges or (len(present) > 32 and rare < 0.05 and not indices):
             raise self._ambiguous(found, "The masks seem to have been smoothed or resized")
         gaps = [] if self.in_colour else [high - low for low, high in pairwise(present)]
-        if gaps and max(gaps) - min(gaps) > 1 and 255 in present:
+        # Beside class numbers 255 is void. Beside grey levels it is white.
+        uneven = gaps and max(gaps) - min(gaps) > 1
+        if uneven and present[-1] == 255 and present[-2] < max(64, 4 * len(present)):  # type: ignore[operator]
             present.remove(255)
         return present
 
@@ -151,7 +155,8 @@ def _rename(own: list[str], given: Sequence[str], notes: list[str]) -> tuple[lis
     things, classes = [name for name in own if name != background], list(given)
     if set(things) <= set(given) or set(given) - {background} <= set(things):
         rest = next((n for n in given if n == background or is_background(n)), None)
-        rest = rest or (given[0] if given[0] not in things else None)
+        if rest is None and background == own[0] and given[0] not in own and classes[1:] == things:
+            notes.append(f"--classes renames {background} to {(rest := given[0])}")
         dropped = [name for name in things if name not in given]
         if rest is None and (background or dropped):
             classes.insert(0, rest := background or BACKGROUND)
@@ -159,7 +164,9 @@ def _rename(own: list[str], given: Sequence[str], notes: list[str]) -> tuple[lis
         return classes, [name if name in classes else str(rest) for name in own]
     if background and len(given) == len(things):
         classes.insert(own.index(background), background)
-    if len(classes) != len(own):
+    if len(classes) != len(own) or any(
+        a != b and b in own for a, b in zip(own, classes, strict=True)
+    ):
         raise InputError(
             f"The data's classes are {', '.join(own)}. --classes must pick from those, or rename "
             "them all in that order."

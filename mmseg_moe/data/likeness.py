@@ -12,6 +12,7 @@ from .survey import THUMBNAIL, Facts
 
 # Correlations of thumbnails. Saving again, resizing and relighting stay above the first.
 COPY, RELATED = 0.99, 0.93
+DERIVED = 0.5  # enough where the names say so too
 NEIGHBOURS = 6
 _AUGMENTED = re.compile(
     r"(\.rf\.[0-9a-zA-Z]{8,}|[ _-]+(aug(mented)?|[hv]?flip(ped)?|mirror(ed)?|rot(ated?)?|crop(ped)?"
@@ -53,6 +54,22 @@ def _alike(
             yield start + row, distinct[candidates[row, column]]
 
 
+def _derived(
+    first: Sequence[Facts], second: Sequence[Facts], least: float
+) -> Iterator[tuple[int, int]]:
+    """Pairs whose names, in whatever folders, show an augmented copy and its source or sibling."""
+    by_source: dict[str, list[int]] = {}
+    for index, item in enumerate(second):
+        by_source.setdefault(source_name(item).rpartition("/")[2], []).append(index)
+    for i, item in enumerate(first):
+        for j in by_source.get(source_name(item).rpartition("/")[2], [])[:NEIGHBOURS]:
+            if any(source_name(one) != one.sample.name for one in (item, second[j])):
+                ours, theirs = _unit([item, second[j]])
+                turns = (np.rot90(side, k) for side in (ours, ours[::-1]) for k in range(4))
+                if max(float((turn * theirs).sum()) for turn in turns) > least:
+                    yield i, j
+
+
 def _similar_labels(first: Facts, second: Facts) -> bool:
     """A fixed camera's pictures differ only in the things that are labelled."""
     if first.mask is None or second.mask is None:
@@ -71,7 +88,7 @@ def copies(first: Sequence[Facts], second: Sequence[Facts], least: float = COPY)
         i
         for i, j in _alike(first, second, least)
         if first[i].digest == second[j].digest or _similar_labels(first[i], second[j])
-    }
+    } | {i for i, _ in _derived(first, second, DERIVED)}
 
 
 def natural_order(name: str) -> list:
@@ -105,4 +122,5 @@ def links(facts: Sequence[Facts]) -> list[tuple[int, int]]:
     """Pairs of images that should stay on one side of a split."""
     first_of: dict[str, int] = {}
     named = [(i, first_of.setdefault(source_name(item), i)) for i, item in enumerate(facts)]
+    named += _derived(facts, facts, -1)
     return [(i, j) for i, j in (*named, *_alike(facts, facts, RELATED), *_frames(facts)) if i != j]

@@ -73,8 +73,9 @@ def _from_tiff(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
     if values.shape[2] > 1:
         mode = {(2, "L"): "LA", (3, "L"): "RGB", (4, "L"): "RGBA"}.get((values.shape[2], mode), "F")
     elif mode == "I" or missing is not None:
-        # GIS tools write no-data 0 over a background that is a class like any other.
-        if missing is not None and (values[missing] != 0).any():
+        # GIS tools write no-data 0 over a background that is a class like any other, and 255
+        # over white objects. Those two mean what they do in a PNG.
+        if missing is not None and not np.isin(values[missing], (0, 255)).all():
             values, mode = np.where(missing[..., None], NO_DATA, values.astype(float)), "I"
         if values.dtype.kind == "f":
             whole = (values == values.round()).all()

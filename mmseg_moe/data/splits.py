@@ -74,8 +74,9 @@ def _choose(facts: Sequence[Facts], seed: int, notes: list[str]) -> set[int]:
     largest = max(groups, key=len)
     order = sorted(largest, key=lambda index: natural_order(facts[index].sample.name))
     tail = order[-max(1, round(VAL_SHARE * len(facts)) - size) :]
-    sources = {source_name(facts[index]) for index in tail}
-    siblings = [index for index in order if source_name(facts[index]) in sources]
+    names = {index: source_name(facts[index]).rpartition("/")[2] for index in order}
+    sources = {names[index] for index in tail}
+    siblings = [index for index in order if names[index] in sources]
     return held.union(siblings if len(siblings) < len(order) else tail)
 
 
@@ -116,8 +117,8 @@ def divide(
     own = {name: [f for f in facts if f.sample.split == name] for name in ("val", "test")}
     train = [item for item in facts if item.sample.split not in own]
     val, test = own["val"], own["test"]
-    if not train:  # an export of one split, whatever its name
-        train, val, test = facts, [], []
+    if not train:  # the first split there is, whatever its name
+        train, val, test = (val, [], test) if val else (test, [], [])
     if not val:
         held = hold_out(train, seed, sides, notes)
         val = [item for index, item in enumerate(train) if index in held]

@@ -16,7 +16,17 @@ from .model_card import model_card
 from .predictor import BasePredictor
 
 # What a checkpoint says of its training that names no path.
-KEPT_FACTS = ("scores", "scored_images", "scored_on", "iter", "data_fingerprint", "terms", "credit")
+KEPT_FACTS = (
+    "scores",
+    "scored_images",
+    "scored_on",
+    "iter",
+    "data_fingerprint",
+    "inherited_fingerprint",
+    "mask_values",
+    "terms",
+    "credit",
+)
 
 
 def _public_parts(predictor: BasePredictor) -> list[dict]:

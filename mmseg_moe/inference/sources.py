@@ -19,8 +19,9 @@ def is_several(source: object) -> bool:
 
 def _photo_bytes(array: np.ndarray) -> np.ndarray:
     """Floats run from 0 to 1, as ``ToTensor`` leaves them, or from 0 to 255."""
-    if array.dtype.kind != "f":
-        return array
+    if array.dtype.kind != "f":  # Python's own integers come as int64
+        plain = array.itemsize > 2 and 0 <= array.min() <= array.max() <= 255
+        return array.astype(np.uint8) if plain else array
     low, high = float(array.min()), float(array.max())
     if not 0 <= low <= high <= 255 or 1 < high < 8:
         raise InputError(

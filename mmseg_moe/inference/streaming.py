@@ -44,6 +44,7 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]])
             start = time.perf_counter()
             results += predictor.label(prepared)
             times.append(time.perf_counter() - start)
+        predictor.fast = False
         same.append(np.mean(results[0] == results[1]))
         seconds.append(times)
     exact, fast = np.min(seconds or [[0, 0]], 0)

@@ -14,6 +14,7 @@ from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
+from ..configs import dataset_configs
 from ..data.members import name_split
 from ..errors import InputError
 from ..files import atomic_path, atomic_write, remove_partial_files
@@ -44,6 +45,8 @@ def write_checkpoint(
     state = bare_model(runner).state_dict()
     if broken := broken_keys(state):
         raise InputError(f"{broken[0]} is no longer finite, so {path.name} was not saved")
+    earlier = runner.plan.earlier.meta if runner.plan.earlier else {}
+    data: dict = next(dataset_configs(runner.cfg, ("val", "train")), {})
     checkpoint = {
         "meta": {
             "epoch": runner.epoch + by_epoch,
@@ -51,6 +54,8 @@ def write_checkpoint(
             **runner.facts,
             **(meta or {}),
             "seed": runner.seed,
+            "lengths": sorted({*earlier.get("lengths", ()), runner.max_iters}),
+            "mask_values": data.get("mask_values"),
             "mmseg_moe_format": FORMAT_VERSION,
             "mmseg_moe_config": config_to_json(runner.cfg),
             "mmseg_moe_flags": config_to_json(runner.plan.flags.stored(runner.work_dir)),

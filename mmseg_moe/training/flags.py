@@ -43,8 +43,13 @@ class Flags:
         """These flags, and an earlier command's where these say nothing."""
         if str(earlier.get("config")).startswith("./"):
             earlier = {**earlier, "config": str(work_dir / earlier["config"])}
+        copy = work_dir / Path(str(earlier.get("config"))).name
+        if os.path.isabs(gone := str(earlier.get("config"))) and not os.path.exists(gone):
+            earlier = {**earlier, "config": str(copy) if copy.exists() else gone}
         merged = {**earlier, **{key: value for key, value in asdict(self).items() if value}}
-        options = {**earlier.get("options", {}), **self.options}
+        kept = earlier.get("options", {}).items()
+        options = {k: v for k, v in kept if not (self.data_root and k.endswith(".data_root"))}
+        options.update(self.options)
         if self.max_iters is not None:
             merged["max_iters"] = self.max_iters
             if LENGTH not in self.options:
@@ -58,7 +63,7 @@ def scale_schedule(cfg: Config, max_iters: int) -> None:
     """Stretch all that is counted in iterations. Our stages are fractions, and follow."""
     if max_iters < 1:
         raise InputError(f"--max-iters must be 1 or more, got {max_iters}")
-    if "max_iters" not in cfg.train_cfg:
+    if "max_iters" not in (cfg.get("train_cfg") or {}):
         raise InputError("--max-iters needs a config that counts iterations, not epochs")
     ratio = max_iters / cfg.train_cfg.max_iters
 

@@ -87,9 +87,14 @@ def _use_safe_parts(cfg: Config) -> list[str]:
     parts = [cfg.default_hooks.checkpoint, cfg.get("train_cfg")]
     parts += [*as_list(cfg.get("val_evaluator")), *as_list(cfg.get("test_evaluator"))]
     changes = []
+    saving, length = cfg.default_hooks.checkpoint, (cfg.get("train_cfg") or {}).get("max_iters")
+    if saving and length and saving.get("by_epoch", True):  # such a run is one epoch
+        saving.update(by_epoch=False, interval=length)
+        changes.append("default_hooks.checkpoint.by_epoch -> False, as the run counts iterations")
     for part in filter(None, parts):
-        if safe := SAFE_TYPES.get(part.get("type")):
-            changes.append(f"{part['type']} -> {safe}, which computes the same")
+        kind = getattr(part.get("type"), "__name__", part.get("type"))
+        if safe := SAFE_TYPES.get(kind):
+            changes.append(f"{kind} -> {safe}, which computes the same")
             part["type"] = safe
     return list(dict.fromkeys(changes))
 

@@ -21,7 +21,7 @@ from .stages import stage_starts
 
 # What the weights compute, and the classes, are compared when they are loaded.
 _FIXED = re.compile(
-    r"optim_wrapper.*optimizer\.type|randomness\..*seed|train_cfg\.by_epoch|(fine_tune|stage_two)_from"
+    r"optim_wrapper.*optimizer\.type|randomness\..*seed|train_cfg\.by_epoch|(fine_tune|stage_two|load)_from"
 )
 _LIVE = re.compile(r"(model|optim_wrapper|param_scheduler|train_|val_|\w+_hooks|auto_scale_lr).*")
 
@@ -68,16 +68,19 @@ def _staged_parts(cfg: Any) -> dict[str, dict]:
     return {part["type"]: part for part in parts if part.get("switch_at") is not None}
 
 
-def _follow_length(cfg: Config, saved: dict, done: int) -> None:
+def _follow_length(cfg: Config, saved: dict, done: int, lengths: Sequence[int]) -> None:
     """Switches that the run has passed stay put. All else moves with the new length."""
     before, now = _length(saved), _length(cfg)
     if not (before and now):
         return
     if now < done:
         raise InputError(f"The run has done {done} steps, so train_cfg.max_iters cannot be {now}")
-    for scheduler in as_list(cfg.get("param_scheduler")):
-        if scheduler.get("end") == before:
-            scheduler["end"] = now
+    schedulers = (as_list(part.get("param_scheduler")) for part in (cfg, saved))
+    for scheduler, stored in zip(*schedulers, strict=False):
+        for key in ("end", "T_max", "total_steps"):
+            # The config may still state a length that the run had several commands ago.
+            if stored.get(key) == before and scheduler.get(key) in (before, *lengths):
+                scheduler[key] = now
     earlier = _staged_parts(saved)
     for kind, part in _staged_parts(cfg).items():
         if kind in earlier:
@@ -98,13 +101,28 @@ def _require_same_place(cfg: Config, saved: dict) -> None:
             raise InputError(f"The run trained on {old}, and data_root is now {new}")
 
 
+def _require_same_meanings(cfg: Config, saved: dict) -> None:
+    def meanings(data: dict) -> dict:
+        pairs = data.get("mask_values") or ()
+        return {v if isinstance(v, int | str) else tuple(v): name for v, name in pairs}
+
+    datasets = (map(meanings, dataset_configs(part, ("train",))) for part in (saved, cfg))
+    for old, new in zip(*datasets, strict=False):
+        for value in (value for value in old if new.get(value, old[value]) != old[value]):
+            raise InputError(
+                f"In mask_values, {value} was {old[value]}, and cannot become {new[value]} within "
+                "a run. To start a new one, choose another --work-dir."
+            )
+
+
 def continue_from(earlier: Earlier, cfg: Config) -> list[str]:
     """Fit ``cfg`` to the stored run, and return what differs from it."""
     notes = [f"{name} is damaged: resuming from {earlier.path.name}" for name in earlier.damaged]
     saved = earlier.config
     if not saved:
         return notes
-    _follow_length(cfg, saved, earlier.meta["iter"])
+    _follow_length(cfg, saved, earlier.meta["iter"], earlier.meta.get("lengths", ()))
+    _require_same_meanings(cfg, saved)
     if "data_fingerprint" not in earlier.meta:
         _require_same_place(cfg, saved)
     for key, (old, new) in differences(saved, cfg.to_dict()).items():

@@ -117,6 +117,9 @@ class SafeRunner(Runner):
         loader = self.train_dataloader if self._training else self.test_dataloader
         classes = getattr(loader.dataset, "metainfo", {}).get("classes")
         weights.load(bare_model(self), checkpoint, policy, self.cfg.to_dict(), classes)
+        resumed = checkpoint.meta.get("inherited_fingerprint", [])
+        inherited = resumed if policy is weights.RESUME else checkpoint.trained_on
+        self.facts["inherited_fingerprint"] = inherited
         self._has_loaded, self.loaded = True, checkpoint.path
         self.logger.info(f"Loaded {checkpoint.path}")
         return checkpoint

@@ -17,6 +17,7 @@ from mmseg.registry import LOOPS
 from mmseg.structures import SegDataSample
 from torch import Tensor
 
+from ..configs import typed_parts
 from ..console import track
 from ..data import Relight
 from ..data.masks import VOID, count_codes
@@ -62,6 +63,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
 
     The data set's pipeline makes the views, whose sides must be multiples of 14. A step's batch
     depends on the seed and the step alone. Views that outgrow the store take turns in it.
+    Crops are mirrored at random only if the pipeline mirrors images.
 
     Args:
         views: How many in all. By default, one of each image.
@@ -89,6 +91,12 @@ class StoredFeatureLoop(ResumableTrainLoop):
                 "StoredFeatureLoop needs a frozen DINOv2. Use ResumableTrainLoop to tune one."
             )
         self.crop, self.on_object, self.relight = crop, on_object, Relight(relight)
+        self.mirrors = any(
+            step["type"] == "RandomFlip"
+            and step.get("prob")
+            and "horizontal" in step.get("direction", "horizontal")
+            for step in typed_parts(runner.cfg.train_dataloader)
+        )
         crops = self._max_iters * self.dataloader.batch_size * runner.world_size
         self.views = max(runner.world_size, min(views or len(self.dataset), crops))
         self.regions = Regions()
@@ -164,7 +172,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
                     unit * top : unit * (top + size[0]), unit * left : unit * (left + size[1])
                 ]
             )
-        return [part.flip(1) for part in parts] if rng.random() < 0.5 else parts
+        return [part.flip(1) for part in parts] if rng.random() < 0.5 and self.mirrors else parts
 
     def _batch(self, views: Sequence[View], holders: dict[int, list[View]], step: int) -> dict:
         rng, picks = np.random.default_rng([self._seed, self.runner.rank, step]), []

@@ -22,9 +22,14 @@ def claim(work_dir: str | Path, resume: bool) -> Iterator[None]:
             stack.enter_context(locked(work_dir))
             saved = run_checkpoints(work_dir)
             if (found := saved or best_checkpoints(work_dir)) and not (resume and saved):
+                advice = (
+                    "Add --resume to continue it, or"
+                    if saved
+                    else "It has no last checkpoint to resume:"
+                )
                 raise InputError(
                     f"{work_dir} holds an earlier run ({found[0].name}). "
-                    "Add --resume to continue it, or choose another --work-dir."
+                    f"{advice} choose another --work-dir."
                 )
 
         on_first_rank(take)

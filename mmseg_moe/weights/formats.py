@@ -53,6 +53,12 @@ class Checkpoint:
     def classes(self) -> list[str]:
         return list((self.meta.get("dataset_meta") or {}).get("classes") or ())
 
+    @property
+    def trained_on(self) -> list[str]:
+        """A mark for each training image, those of the models that it started from included."""
+        keys = "data_fingerprint", "inherited_fingerprint"
+        return sorted({mark for key in keys for mark in self.meta.get(key, ())})
+
 
 def plain_data(value: Any) -> Any:
     """Copy ``value`` into the few types that torch reads back without running code."""

@@ -35,7 +35,8 @@ def run_checkpoints(work_dir: str | Path) -> list[Path]:
     found = _numbered(work_dir, r"(?:iter|epoch)_(\d+)\.pth")
     pointer = Path(work_dir, "last_checkpoint")  # for a hook with its own folder or file names
     if not found and pointer.is_file():
-        found = [path] if (path := Path(pointer.read_text().strip())).is_file() else []
+        named = Path(pointer.read_text().strip())  # the folder may be a copy of that one
+        found = [path for path in (Path(work_dir, named.name), named) if path.is_file()][:1]
     return found
 
 

@@ -151,5 +151,5 @@ def distill(
             text += MORE_DATA.format(settings=literal(labels.dataset(), 4), root=place, times=times)
         output.write(text)
 
-    stated = {**wishes.stated(), "model": os.path.basename(os.path.abspath(model))}
+    stated = wishes.stated(MODEL=model, DATA=root)
     return run_planned(write, stated, replace(flags, config=None), folder, resume, launcher)

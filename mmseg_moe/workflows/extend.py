@@ -261,5 +261,5 @@ def extend(
         )
         output.write(config_text(data, recipe, output.path, output.stamp) + more)
 
-    stated = {**wishes.stated(), "model": os.path.basename(os.path.abspath(model))}
+    stated = wishes.stated(MODEL=model, DATA=root)
     return run_planned(write, stated, replace(flags, config=None), folder, resume, launcher)

@@ -31,16 +31,19 @@ def stored_parts(checkpoint: Checkpoint) -> dict:
 def _as_trained(checkpoint: Checkpoint, facts: Sequence[Facts]) -> Mapping | None:
     """The meaning that the masks' values had in training, if these masks have no others."""
     data: dict = next(dataset_configs(stored_config(checkpoint), ("train",)), {})
-    pairs = [
-        (v if isinstance(v, int | str) else tuple(v), name)
-        for v, name in data.get("mask_values") or ()
-    ]
+    stored = checkpoint.meta.get("mask_values") or data.get("mask_values") or ()
+    pairs = [(v if isinstance(v, int | str) else tuple(v), name) for v, name in stored]
     if not pairs and data.get("ignore_index") is not None:
         pairs = [
             *enumerate(checkpoint.classes),
             *dict.fromkeys([data["ignore_index"], 255]).items(),
         ]
     known = dict(pairs).keys()
+    numbers = {number for f in facts if f.mask for number in f.mask.numbers or ()}
+    if numbers == {0, 255} and dict(pairs).get(255) not in checkpoint.classes:
+        return None  # black and white, where training had class numbers
+    if not {name for _, name in pairs} <= {*checkpoint.classes, None}:
+        return None
     fits = all(
         set(m.numbers or m.colours) <= known or set(m.colours) <= known
         for f in facts
@@ -54,10 +57,13 @@ def values_for(
 ) -> Mapping:
     """Labels mean the model's classes: by name where the data names them."""
     classes, masks = checkpoint.classes, [item.mask for item in facts if item.mask]
-    if not (found.classes or reading.classes):
-        stated = reading.mask_values or reading.void
-        trained = None if stated else _as_trained(checkpoint, facts)
-        return trained or name_classes(found, masks, classes, reading.mask_values, reading.void)[1]
+    names = reading.classes or found.classes
+    stated = reading.mask_values or reading.void or found.values
+    alike = not stated and list(names or classes) in (classes, classes[1:])
+    if alike and (trained := _as_trained(checkpoint, facts)):
+        return trained
+    if not names:
+        return name_classes(found, masks, classes, reading.mask_values, reading.void)[1]
     pairs = name_classes(found, masks, reading.classes, reading.mask_values, reading.void)[1]
     backdrop = next(filter(is_background, classes), None)
     present = {
@@ -90,7 +96,7 @@ def scoring_config(data: str | Path, model: str, reading: Reading) -> Config:
     scored = [
         f for f in facts if split == "all" or f.sample.split == ("test" if "test" in own else "val")
     ]
-    trained = {mark[:8] for mark in checkpoint.meta.get("data_fingerprint", ())}
+    trained = {mark[:8] for mark in checkpoint.trained_on}
     seen = [item for item in scored if item.digest[:8] in trained]
     outcome = "so the scores flatter it" if len(seen) == len(scored) else "and are left out"
     say_notes(

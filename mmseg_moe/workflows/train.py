@@ -31,14 +31,15 @@ class Wishes:
     minutes: float | None = None
     backbone: str | None = None
 
-    def stated(self) -> dict:
+    def stated(self, **sources: str) -> dict:
+        """By option. ``sources`` go by their last names, as their folders may move."""
         values = {**vars(self.reading), "minutes": self.minutes, "backbone": self.backbone}
         defaults = vars(Reading())
         return {
-            key: repr(value)
+            f"--{key.replace('_', '-')}": repr(value)
             for key, value in values.items()
             if value not in (defaults.get(key), [])
-        }
+        } | {key: os.path.basename(os.path.abspath(path)) for key, path in sources.items()}
 
 
 def plan_data(
@@ -97,8 +98,7 @@ def run_planned(
             before = earlier.flags.get("wishes", {})
             if changed := [key for key in stated if stated[key] != before.get(key)]:
                 raise InputError(
-                    f"--{changed[0].replace('_', '-')} cannot change on --resume: the run's "
-                    "plan was made "
+                    f"{changed[0]} cannot change on --resume: the run's plan was made "
                     "without it. --max-iters changes its length, and another --work-dir "
                     "starts afresh."
                 )

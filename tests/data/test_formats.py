@@ -459,7 +459,7 @@ def test_limits(monkeypatch):
 
 def test_labelme_equals_its_own_masks():
     root = real_data("exports/labelme")
-    names = np.array([*(root / "labels.txt").read_text().split()[1:], *["void"] * 235])
+    names = np.array([*(root / "labels.txt").read_text().splitlines()[1:], *["void"] * 235])
     names[0] = "background"
     for name, labels in read(root / "photos")[1].items():
         assert (labels == names[np.asarray(Image.open(root / "expected" / f"{name}.png"))]).all()

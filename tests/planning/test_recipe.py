@@ -47,7 +47,16 @@ def test_small_objects_in_large_images_are_not_shrunk_away():
 
 
 def test_class_weights():
-    assert class_weights(np.array([32e4, 1e4, 312.5, 1, 0, 1e4, 1e5, 1e4])) == [0.5, 1, 2, 4, 4, 1, 0.63, 1]
+    assert class_weights(np.array([32e4, 1e4, 312.5, 1, 0, 1e4, 1e5, 1e4])) == [
+        0.5,
+        1,
+        2,
+        4,
+        4,
+        1,
+        0.63,
+        1,
+    ]
 
 
 def test_minutes_become_steps_and_a_long_budget_tunes_the_backbone(monkeypatch):

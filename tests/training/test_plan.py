@@ -89,6 +89,7 @@ def test_a_change_on_resume_is_applied_and_logged(config, capsys):
         ("--cfg-options optim_wrapper.optimizer.type=Adam", "optim_wrapper.optimizer.type was"),
         ("--cfg-options randomness.seed=5", "randomness.seed was"),
         ("--cfg-options model.backbone.dilations=(1,2)", "model.backbone.dilations"),
+        ("--cfg-options load_from=other.pth", "load_from was"),
         ("--data-root other", "trained on other data"),
         ("--max-iters 1", "has done 2 steps"),
     ],
@@ -110,6 +111,22 @@ def test_mmsegs_schedulers_follow_a_new_length(config, kind, longer):
     expected = RATES[8:]
     assert cli("train my.py") == cli(f"train my.py --resume {longer}") == 0
     assert pytest.approx(expected) == RATES and RATES[0] > 1e-3
+
+
+def test_a_scheduler_keeps_its_new_length_through_a_second_resume(config):
+    config(param_scheduler=[dict(type="PolyLR", begin=0, end=8, by_epoch=False, eta_min=1e-6)])
+    cli("train my.py --max-iters 16 --work-dir whole")
+    expected = RATES[12:]
+    cli("train my.py")
+    for length in (12, 16):
+        assert cli(f"train my.py --resume --cfg-options train_cfg.max_iters={length}") == 0
+    assert pytest.approx(expected) == RATES
+
+
+def test_a_run_resumes_without_its_config_file(config):
+    cli("train my.py --max-iters 2")
+    os.remove("my.py")
+    assert cli("train --resume --work-dir run --max-iters 3") == 0 and len(RATES) == 1
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(config, capsys):

@@ -39,6 +39,18 @@ def test_test_takes_the_test_split_by_name_and_leaves_out_what_was_trained_on(pl
     assert float(re.search(r"mIoU: (\S+)", said)[1]) > 70
 
 
+def test_a_model_remembers_its_mask_values_and_what_its_ancestor_saw(planned, capsys):
+    for mask in (block_folder(train=3, val=1) / "masks").rglob("*.png"):
+        save(mask, np.array([0, 2, 1], np.uint8)[np.asarray(Image.open(mask))])
+    line = "train data --mask-values 0,2,1 --max-iters 45 --work-dir run --fine-tune"
+    assert cli(line, planned / "run") == cli("publish run --out model") == 0
+    assert len(read_checkpoint("model").trained_on) == 10
+    capsys.readouterr()
+    assert cli("test data model") == 0
+    score = read_checkpoint("run").meta["scores"]["mIoU"]
+    assert score > 60 and f"mIoU: {score:.2f}" in capsys.readouterr().out
+
+
 def test_our_own_predictions_are_named_as_labels(planned, capsys):
     shutil.copytree(planned / "data", "data")
     shutil.rmtree("data/masks/val")

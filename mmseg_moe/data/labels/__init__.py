@@ -12,8 +12,10 @@ from . import coco, cvat, label_studio, labelme, mask_folders, roboflow, voc, yo
 from .folder import Folder
 from .zips import unpacked
 
-# Where a folder holds several, the first is read. Masks come first, being what shapes become.
+# Where a folder holds several, the first that labels most images is read. Masks come first, being
+# what shapes become.
 FORMATS = (voc, roboflow, mask_folders, coco, cvat, label_studio, labelme, yolo)
+IN_JSON = (coco, label_studio, labelme)
 _last: dict[str, Samples] = {}
 
 
@@ -24,18 +26,23 @@ def is_data(name: str | Path) -> bool:
 
 def _read(folder: Folder) -> Samples:
     refusals: list[InputError | Samples] = []
+    readings: list[Samples] = []
     for reader in FORMATS:
         try:
             found = reader.read(folder)
         except InputError as error:  # say, boxes in one format beside polygons in another
             refusals.append(error)
             continue
+        if found and reader in IN_JSON:
+            found.problems += folder.bad_documents
         if found and found.samples:
-            break
-        if found:
+            readings.append(found)
+            if len(found.samples) >= len(found.unlabelled):
+                break
+        elif found:
             refusals.append(found)
-    else:
-        refuse(folder.problems)
+    if not readings:
+        refuse(folder.problems + folder.bad_documents)
         for refusal in reversed(refusals):
             if isinstance(refusal, InputError):
                 raise refusal
@@ -45,9 +52,12 @@ def _read(folder: Folder) -> Samples:
             "images/ and masks/, or masks named like NAME_mask.png, or a segmentation export of "
             "COCO, YOLO, LabelMe, CVAT, Roboflow, Label Studio or VOC, with its images."
         )
+    found = max(readings, key=lambda reading: len(reading.samples))
+    ignored = [problem.args[0] for problem in folder.bad_documents if problem not in found.problems]
     found.problems += folder.problems
     found.notes += [
         *folder.notes,
+        *counted(ignored, "JSON file(s) cannot be read, and are left out"),
         *counted(found.unlabelled, "image(s) have no labels, and are left out"),
     ]
     return found

@@ -54,7 +54,13 @@ def _from_lines(text: str) -> list[tuple[str, Value | None]]:
     for form in _FORMS:
         matches = [match for line in lines if (match := re.fullmatch(form, line))]
         values = [parse_value(":".join(re.findall(r"\d+", match["value"]))) for match in matches]
-        if len(matches) == len(lines) > 1 and len(set(values)) > 1:
+        # In "1 euro", "2 euro", the numbers are part of the names.
+        counted_things = (
+            len({match["name"] for match in matches}) < len(matches)
+            and 0 not in values
+            and all(re.match(r"\d+ +[^\W\d]", line) for line in lines)
+        )
+        if len(matches) == len(lines) > 1 and len(set(values)) > 1 and not counted_things:
             return [(clean(m["name"]), value) for m, value in zip(matches, values, strict=True)]
     if len(lines) == 1:
         lines = [clean(name) for name in lines[0].split(",") if name.strip()]

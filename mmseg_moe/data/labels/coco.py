@@ -8,7 +8,7 @@ from pycocotools import mask as coco_mask
 
 from ..samples import Samples
 from .class_lists import clean
-from .folder import Folder, boxes_alone, parents, split_named, stem
+from .folder import Folder, base, boxes_alone, split_named, stem
 from .shapes import Collector, Patch, Shape, Size, box_corners, polygon, vertices
 
 MODEL_LABELLED = "model_labelled"
@@ -72,7 +72,7 @@ def _read_file(source: str, content: dict, collector: Collector) -> None:
                 shapes[image].append(shape)
             if annotation.get(MODEL_LABELLED):
                 doubtful.add(image)
-    split = split_named(*parents(source)[folder.shared_depth :], stem(source).rpartition("/")[2])
+    split = split_named(stem(base(source))) or folder.split_of(source)
     for key, image in images.items():  # one without annotations is all background
         with collector.entry(source, f"image {key}"):
             name, size = (
@@ -94,6 +94,8 @@ def read(folder: Folder) -> Samples | None:
         with collector.entry(name, "the file"):
             if any(entry.get("segmentation") for entry in content["annotations"]):
                 outlined[name] = content
+    # A keypoint file repeats the people's outlines.
+    outlined = {n: c for n, c in outlined.items() if "keypoints" not in base(n)} or outlined
     if not outlined and not collector.result.problems:
         boxed = (
             n for n, content in files.items() if any("bbox" in a for a in content["annotations"])
@@ -102,7 +104,7 @@ def read(folder: Folder) -> Samples | None:
             raise boxes_alone(folder.path(source))
         return None
     collector.result.notes += [
-        f"{folder.path(name)} has no outlines, and is left out"
+        f"{folder.path(name)} has no outlines of its own, and is left out"
         for name in files
         if name not in outlined
     ]

@@ -17,11 +17,14 @@ from ..problems import DataProblem
 from ..walking import walk
 
 MAX_ANNOTATION_BYTES = 2**29
+_ONLY_ALONE = ("eval", "evaluation", "dev", "holdout")  # in a longer name, they mean other things
 SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "valset", "validset"), "val"),
+    **dict.fromkeys(_ONLY_ALONE, "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
+_UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8}(-|__))+")
 
 
 def words(text: str) -> list[str]:
@@ -29,11 +32,19 @@ def words(text: str) -> list[str]:
 
 
 def split_named(*parts: str) -> str | None:
-    """The split that the last telling part names, as ``val2017`` or ``instances_Train`` do."""
-    for part in reversed(parts):
-        if len(named := {SPLITS[word] for word in words(part) if word in SPLITS}) == 1:
+    """The last part that is a split's name (``val2017``), or else has one (``instances_Train``)."""
+    names = [words(part) for part in reversed(parts)]
+    if whole := next((name[0] for name in names if len(name) == 1 and name[0] in SPLITS), None):
+        return SPLITS[whole]
+    for name in names:
+        if len(named := {SPLITS[w] for w in name if w in SPLITS and w not in _ONLY_ALONE}) == 1:
             return named.pop()
     return None
+
+
+def _as_uploaded(name: str) -> str:
+    """A file's name as Label Studio's server stores it."""
+    return re.sub(r"[^-\w.]", "", normal(base(name)).lower().strip().replace(" ", "_"))
 
 
 def stem(name: str) -> str:
@@ -68,6 +79,7 @@ class Folder:
         found, prefix = walk(root), os.path.join(root, "")
         self.root, self.mask_suffix, self.image_folder = root, mask_suffix, image_folder
         self.problems, self.notes = found.problems, found.notes()
+        self.bad_documents: list[DataProblem] = []
         self.images, self.others = (
             [path.removeprefix(prefix).replace(os.sep, "/") for path in paths]
             for paths in found[:2]
@@ -101,10 +113,10 @@ class Folder:
             try:
                 documents[name] = content = json.loads(Path(self.sized(name)).read_bytes())
             except DataProblem as problem:
-                self.problems.append(problem)
+                self.bad_documents.append(problem)
             except (ValueError, RecursionError, OSError) as error:
                 cause = f"it is not valid JSON ({first_line(error)})"
-                self.problems.append(DataProblem(self.path(name), cause, "Export it again"))
+                self.bad_documents.append(DataProblem(self.path(name), cause, "Export it again"))
             else:
                 if isinstance(content, dict) and "imageData" in content:
                     content["imageData"] = bool(content["imageData"])
@@ -116,6 +128,23 @@ class Folder:
         for name in self.images:
             index.setdefault(normal(base(name)).lower(), []).append(name)
         return index
+
+    @cached_property
+    def _by_upload(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for name in self.images:
+            index.setdefault(_UPLOAD_PREFIX.sub("", _as_uploaded(name)), []).append(name)
+        return index
+
+    def _namesakes(self, reference: str) -> list[str]:
+        if same := self._by_base.get(base(reference).lower()):
+            return same
+        ours = _as_uploaded(reference)
+        return [
+            name
+            for name in self._by_upload.get(_UPLOAD_PREFIX.sub("", ours), ())
+            if ours.endswith(_as_uploaded(name)) or _as_uploaded(name).endswith(ours)
+        ]
 
     @cached_property
     def _by_path(self) -> dict[str, str]:
@@ -135,11 +164,14 @@ class Folder:
             tail = common(normal(name).split("/")[::-1], reference.split("/")[::-1])
             same_split = split is not None and split == split_named(*parents(name))
             photo = not {"mask", "masks", "overlays"}.intersection(parents(name))
-            return tail, same_split, common(parents(name), parents(source)), photo
+            named = any(f"_{part}_" in f"_{stem(base(source))}_" for part in parents(name))
+            return tail, same_split, common(parents(name), parents(source)), named, photo
 
-        ranked = sorted(
-            ((fit(n), n) for n in self._by_base.get(base(reference).lower(), ())), reverse=True
-        )
+        names = self._namesakes(reference)
+        if split and split == split_named(*parents(reference)):  # another split's is another image
+            names = [name for name in names if self.split_of(name) in (split, None)]
+
+        ranked = sorted(((fit(name), name) for name in names), reverse=True)
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
             cause = f"{reference!r} may be {ranked[0][1]} or {ranked[1][1]}"
             raise DataProblem(self.path(source), cause, "Keep one of them")

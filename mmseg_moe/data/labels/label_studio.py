@@ -25,8 +25,6 @@ from .shapes import (
     vertices,
 )
 
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
-
 
 def _brush(packed: bytes, size: Size) -> Patch:
     """The canvas's RGBA bytes, in the bit stream of thi.ng's rle-pack."""
@@ -54,6 +52,8 @@ def _brush(packed: bytes, size: Size) -> Patch:
 
 
 def _draw(region: dict) -> tuple[str, Callable | None]:
+    if "imageDataURL" in region:
+        raise ValueError("BitmaskLabels are not read; use BrushLabels")
     if "rle" in region:
         return "brush", partial(_brush, bytes(region["rle"]))
     if "points" in region and region.get("closed", True):
@@ -131,8 +131,6 @@ def read(folder: Folder) -> Samples | None:
             )
         return None
     collector, kinds, several = Collector(folder, "Label Studio"), set(), []
-    # An upload gets a prefix, which the file, the export or both may have.
-    plain = {_UPLOAD_PREFIX.sub("", base(name)): base(name) for name in folder.images}
     for source, tasks in files.items():
         split, seen = split_named(stem(base(source))), set()
         for number, task in reversed(list(enumerate(tasks))):  # JSON-MIN has a row an annotation
@@ -158,13 +156,8 @@ def read(folder: Folder) -> Samples | None:
                     shapes.append(Shape(clean(names[0]), draw))
                     size = int(region["original_height"]), int(region["original_width"])
                     kinds.add(kind)
-                bare = _UPLOAD_PREFIX.sub("", base(reference))
-                found = (
-                    folder.find_image(name, source) for name in (reference, plain.get(bare, bare))
-                )
-                collector.add(
-                    source, reference, next(filter(None, found), None), size, shapes, split
-                )
+                found = folder.find_image(reference, source)
+                collector.add(source, reference, found, size, shapes, split)
     if kinds == {"box"}:
         raise boxes_alone(folder.path(next(iter(files))))
     collector.result.samples.sort(key=lambda sample: sample.name)

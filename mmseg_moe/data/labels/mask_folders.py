@@ -34,6 +34,8 @@ MASK_WORDS = (
 )  # fmt: skip
 # Other renderings of the same labels.
 _RENDERINGS = re.compile("colou?r|instance|object|vis|viz|overlay|preview|panoptic|watershed")
+# Under images/ or masks/, these name a subset.
+_VAGUE = ("target", "targets", "input", "inputs", "raw", "frames", "rgb", "semantic")
 _PREFERRED = ("labelTrainIds", "labelIds")
 _LISTS = ("splits", "imagesets/segmentation")
 
@@ -57,7 +59,7 @@ def _role(folder: Folder, name: str) -> tuple[bool | None, str, tuple]:
     """Whether its folders say that it is a mask, the folder that says so, and the others."""
     parts = parents(name)[folder.shared_depth :]
     split = split_named(*("_".join(_folder_words(part)) for part in parts))
-    for at in reversed(range(len(parts))):
+    for at in sorted(reversed(range(len(parts))), key=lambda at: parts[at].lower() in _VAGUE):
         own = [word for word in _folder_words(parts[at]) if word not in SPLITS]
         is_mask = any(word in MASK_WORDS for word in own)
         if is_mask or any(word in IMAGE_WORDS for word in own):
@@ -171,7 +173,7 @@ def _apply_lists(folder: Folder, found: Samples) -> None:
             split := SPLITS.get(stem(base(name)).lower())
         ):
             lists.setdefault(split, folder.path(name))
-    if "train" not in lists or any(sample.split for sample in found.samples):
+    if not lists or len({sample.split for sample in found.samples}) > 1:
         return
     known: dict[str, int | None] = {stem(base(image)): None for image in found.unlabelled}
     for index, sample in enumerate(found.samples):
@@ -186,6 +188,8 @@ def _apply_lists(folder: Folder, found: Samples) -> None:
             again, f"image(s) are in two split lists, and are left out of {split}"
         )
         listed = {**dict.fromkeys(indices, split), **listed}
+    if "train" not in lists:
+        listed = {**dict.fromkeys(range(len(found.samples)), "train"), **listed}
     unlisted = [sample.image for at, sample in enumerate(found.samples) if at not in listed]
     found.notes += counted(unlisted, "pair(s) are in no split list, and are left out")
     found.samples = [found.samples[at]._replace(split=listed[at]) for at in sorted(listed)]
@@ -248,7 +252,8 @@ def _differs_plainly(name: str, core: str) -> bool:
 
 def read(folder: Folder) -> Samples | None:
     masks = _masks_among(folder)
-    if not masks or any("panoptic" in name.lower() for name in masks):
+    places = (name.split("/", folder.shared_depth)[-1].lower() for name in masks)
+    if not masks or any("panoptic" in place for place in places):
         return None
     chosen = set(masks)
     return pair_up(folder, [n for n in folder.images if n not in chosen], masks, "images and masks")

@@ -162,12 +162,19 @@ class Collector:
         self._taken[image] = source
         size = size if size and all(size) else None
         drawing = Drawing(path, image, size, tuple(shapes), predicted)
-        split = self.folder.split_of(image) or split
         self.result.samples.append(Sample(stem(image), self.folder.path(image), drawing, split))
 
     def finish(self, declared: Iterable[str]) -> Samples:
         """``declared`` has the format's own list of classes, in its order."""
         result = self.result
+        # The labels' word on the split beats a folder's name, where it tells images apart.
+        telling = len({sample.split for sample in result.samples} - {None}) > 1
+        result.samples = [
+            sample
+            if telling and sample.split
+            else sample._replace(split=self.folder.split_of(sample.label.part) or sample.split)  # type: ignore[union-attr]
+            for sample in result.samples
+        ]
         result.unlabelled += [
             self.folder.path(n) for n in self.folder.images if n not in self._taken
         ]

@@ -35,9 +35,12 @@ def _settings(folder: Folder) -> tuple[str, dict]:
 
 
 def _class_names(folder: Folder, source: str, settings: dict) -> dict[int, str] | None:
-    names = settings.get("names") or read_class_list(folder)[0]
-    if names is None:
-        return None
+    if not (names := settings.get("names")):
+        names, values = read_class_list(folder)
+        if names is None:
+            return None
+        if values and isinstance(values[0], int):
+            names = dict(zip(values, names, strict=True))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     if isinstance(names, str) or not all(
         str(k).isdecimal() and isinstance(n, str) for k, n in pairs
@@ -98,6 +101,8 @@ def read(folder: Folder) -> Samples | None:
     if not any(re.match(r"\s*\d+(\.0*)?\s+-?[\d.]", folder.text(name)) for name in labels.values()):
         return None
     source, settings = _settings(folder)
+    if "kpt_shape" in settings:
+        raise InputError(f"{folder.path(source)} is for poses: boxes and keypoints are not masks")
     names, splits = _class_names(folder, source, settings), _stated_splits(folder, source, settings)
     collector = Collector(folder, "YOLO")
     if names is None:

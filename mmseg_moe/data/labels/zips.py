@@ -62,6 +62,6 @@ def unpacked(path: Path) -> Path:
                     shutil.copyfileobj(source, stream)
             if not folder.is_dir():  # another process may have been quicker
                 content.rename(folder)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
         raise InputError(f"{path} cannot be unpacked: {first_line(error)}") from error
     return folder

@@ -172,6 +172,8 @@ class DINOv2(BaseModule):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         joined = self.vit(image)
         if self.training and self.drop_channels:  # Dropout2d is slow with the channels last
-            kept = F.dropout(joined.new_ones(len(joined), 1, 1, joined.shape[1]), self.drop_channels)
+            kept = F.dropout(
+                joined.new_ones(len(joined), 1, 1, joined.shape[1]), self.drop_channels
+            )
             joined = (joined.permute(0, 2, 3, 1) * kept).permute(0, 3, 1, 2)
         return (self.detail(image), joined) if self.detail else joined.split(self.width, 1)
