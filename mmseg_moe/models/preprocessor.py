@@ -6,10 +6,11 @@ from mmseg.models import SegDataPreProcessor
 class LeanPreProcessor(SegDataPreProcessor):
     """The same values, without waiting for a GPU at each copy and each swap of channels."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, bgr_to_rgb: bool = False, rgb_to_bgr: bool = False, **kwargs: Any) -> None:
+        if bgr_to_rgb and rgb_to_bgr:
+            raise ValueError("Set bgr_to_rgb or rgb_to_bgr, not both")
         super().__init__(**kwargs)
-        self.swaps: bool = self.channel_conversion  # type: ignore[has-type]
-        self.channel_conversion = False
+        self.swaps = bgr_to_rgb or rgb_to_bgr
 
     def cast_data(self, data: Any) -> Any:
         self._non_blocking = self.device.type == "cuda"

@@ -27,7 +27,8 @@ def _draw(kind: str, points: np.ndarray, size: Size) -> Patch:
         points = np.array([points[0] - radius, points[0] + radius])
     elif kind == "rectangle":
         points = np.array([points.min(0), points.max(0)])
-    left, top = np.clip(np.floor(points.min(0)), 0, np.array(size[::-1]) - 1).astype(int).tolist()
+    # From column 0, because how Pillow rounds an edge depends on its x.
+    left, top = 0, int(np.clip(np.floor(points[:, 1].min()), 0, size[0] - 1))
     right, bottom = np.clip(np.ceil(points.max(0)) + 1, (left + 1, top + 1), size[::-1]).astype(int)
     canvas = Image.new("1", (right - left, bottom - top))
     method = {"circle": "ellipse", "oriented_rectangle": "polygon"}.get(kind, kind)
