@@ -150,14 +150,12 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
             f"This model's {predictor.unknown_step} has no ONNX form here, so nothing was written"
         )
     output, faults = Output(out).require_free(), []
+    windows: Windows = predictor.model.windows  # type: ignore[assignment]
     for fixed in [size] if size else [None, USUAL_SIZE]:
         try:
             graph = _build(predictor, fixed)
-            fault = _disagreement(
-                graph,
-                predictor,
-                [fixed] if fixed else list(_trial_sizes(predictor.input, predictor.model.windows)),
-            )
+            sizes = [fixed] if fixed else list(_trial_sizes(predictor.input, windows))
+            fault = _disagreement(graph, predictor, sizes)
         except Exception as error:  # the exporter and ONNX Runtime have errors of their own
             fault = first_line(error)[:200]
         if not fault:

@@ -30,7 +30,7 @@ _FORMS = (
 
 
 def clean(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name)).strip()
+    return unicodedata.normalize("NFC", str(name)).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _from_csv(text: str, path: str) -> list[tuple[str, Value | None]]:

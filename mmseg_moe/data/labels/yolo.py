@@ -43,7 +43,7 @@ def _class_names(folder: Folder, source: str, settings: dict) -> dict[int, str] 
             names = dict(zip(values, names, strict=True))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     if isinstance(names, str) or not all(
-        str(k).isdecimal() and isinstance(n, str) for k, n in pairs
+        str(k).isdecimal() and isinstance(n, str) and n for k, n in pairs
     ):
         raise InputError(f"{folder.path(source)}: names should be a list, or numbers with names")
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
