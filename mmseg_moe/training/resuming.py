@@ -21,7 +21,7 @@ from .stages import stage_starts
 
 # What the weights compute, and the classes, are compared when they are loaded.
 _FIXED = re.compile(
-    r"optim_wrapper.*optimizer\.type|randomness\..*seed|train_cfg\.by_epoch|(fine_tune|stage_two|load)_from"
+    r"optim_wrapper.*optimizer\.type|randomness\..*seed|train_cfg\.by_epoch|(fine_tune|stage_two)_from"
 )
 _LIVE = re.compile(r"(model|optim_wrapper|param_scheduler|train_|val_|\w+_hooks|auto_scale_lr).*")
 
@@ -132,6 +132,8 @@ def continue_from(earlier: Earlier, cfg: Config) -> list[str]:
                     f"{key} was {old!r}, and cannot become {new!r} within a run. "
                     "To start a new one, choose another --work-dir."
                 )
+        elif key == "load_from" and new:
+            notes.append(f"load_from={new!r} is not read: a resumed run keeps its own weights")
         elif _LIVE.fullmatch(key) and not key.startswith(("train_pipeline", "default_hooks.cons")):
             notes.append(f"{key}: {old!r} -> {new!r}")
     return notes

@@ -89,7 +89,6 @@ def test_a_change_on_resume_is_applied_and_logged(config, capsys):
         ("--cfg-options optim_wrapper.optimizer.type=Adam", "optim_wrapper.optimizer.type was"),
         ("--cfg-options randomness.seed=5", "randomness.seed was"),
         ("--cfg-options model.backbone.dilations=(1,2)", "model.backbone.dilations"),
-        ("--cfg-options load_from=other.pth", "load_from was"),
         ("--data-root other", "trained on other data"),
         ("--max-iters 1", "has done 2 steps"),
     ],
