@@ -1,6 +1,7 @@
 """The console of a run: its plan in a dozen lines, then progress. The log file has the rest."""
 
 import math
+import os
 from typing import Any
 
 import torch
@@ -31,7 +32,10 @@ def _describe_model(runner: Runner) -> str:
 
 def plan_rows(runner: Runner) -> list[tuple[str, str]]:
     plan, data = runner.plan, runner.train_dataloader.dataset
-    roots = [str(d.get("data_root") or d["type"]) for d in dataset_configs(plan.cfg, ("train",))]
+    roots = [
+        os.path.normpath(str(d.get("data_root") or d["type"]))
+        for d in dataset_configs(plan.cfg, ("train",))
+    ]
     classes = getattr(data, "metainfo", {}).get("classes") or ()
     val = (
         f"{len(runner.val_dataloader.dataset)} for validation"
