@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..configs import literal, source_of
 from ..resources import base_reference
+from ..weights import locate_checkpoint
 from .description import Description
 from .recipe import Recipe
 
@@ -42,6 +43,13 @@ def path_literal(path: Path, config: Path) -> str:
     if not near:
         return literal(path)
     return f'"""{{{{fileDirname}}}}/""" + {literal(Path(os.path.relpath(path, folder)).as_posix())}'
+
+
+def model_literal(model: str, config: Path) -> str:
+    """A work directory stands for the weights that it has chosen now."""
+    return (
+        path_literal(locate_checkpoint(model), config) if os.path.exists(model) else literal(model)
+    )
 
 
 def tta_pipeline(steps: list[dict]) -> list[dict]:

@@ -109,6 +109,9 @@ class SafeRunner(Runner):
             self._load(self.cfg[plan.start], STARTS[plan.start])
             self.train_loop._iter = plan.first_step
             advance_schedulers(self)
+        if self._training and not plan.earlier and (teacher := self.cfg.get("taught_by")):
+            seen = weights.read_checkpoint(teacher).trained_on
+            self.facts.setdefault("inherited_fingerprint", []).extend(seen)
         self._has_loaded = True
 
     def _load(self, source: str | Path, policy: weights.Policy) -> weights.Checkpoint:

@@ -3,7 +3,7 @@
 import math
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -36,10 +36,14 @@ from .unwrap import bare_model
 
 
 class View(NamedTuple):
-    """One pass of one image through the data set's pipeline. ``grid`` is in patches."""
+    """One pass of one image through the data set's pipeline. ``grid`` is in patches.
+
+    The features have a key of their own, so that they outlast a change to the labels.
+    """
 
     number: int
     key: str
+    features_key: str
     path: str
     grid: tuple[int, int]
     classes: list[int]
@@ -122,26 +126,33 @@ class StoredFeatureLoop(ResumableTrainLoop):
         ]
 
     @torch.no_grad()
-    def _computed(self, key: str, source: dict[str, Tensor]) -> dict[str, Any]:
-        image = self._normalised(source["image"])
+    def _features(self, image: Tensor) -> dict[str, Tensor]:
+        image = self._normalised(image)
         with fast_arithmetic(image.device.type):
             outputs = [network.compute(image)[0] for network in self.networks]
-        entry = {**source, **{f"features{n}": x.cpu().bfloat16() for n, x in enumerate(outputs)}}
-        self.store.put(key, entry)
+        return {f"features{n}": x.cpu().bfloat16() for n, x in enumerate(outputs)}
+
+    def _stored(self, key: str, make: Callable[[], dict[str, Tensor]]) -> dict[str, Any]:
+        if not (entry := self.store.get(key)):
+            self.store.put(key, entry := make())
         return entry
 
     def _prepare(self, number: int) -> View:
         path, source = self._source(number)
-        key = content_key(self._identity, *source.values())
-        entry = self.store.get(key) or self._computed(key, source)
-        self.store.keep(key)
+        key = content_key("view", *source.values())
+        features_key = content_key(self._identity, source["image"])
+        self._stored(key, lambda: source)
+        entry = self._stored(features_key, lambda: self._features(source["image"]))
+        for used in (key, features_key):
+            self.store.keep(used)
         labels = source["labels"].numpy()
         if number < len(self.dataset):
             width = self.networks[0].layernorm.weight.numel()
             centres = labels[PATCH // 2 :: PATCH, PATCH // 2 :: PATCH]
             self.regions.add(number, path, centres, entry["features0"][:, :, -width:])
         grid = labels.shape[0] // PATCH, labels.shape[1] // PATCH
-        return View(number, key, path, grid, [int(c) for c in count_codes(labels)[0] if c != VOID])
+        classes = [int(c) for c in count_codes(labels)[0] if c != VOID]
+        return View(number, key, features_key, path, grid, classes)
 
     def picture(self, number: int) -> tuple[Tensor, np.ndarray]:
         """A view's image as the pipeline packs it, and its labels."""
@@ -151,7 +162,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
     def _cut(
         self, view: View, size: Sequence[int], wanted: int | None, rng: np.random.Generator
     ) -> list[Tensor]:
-        entry = self.store.get(view.key) or self._computed(view.key, self._source(view.number)[1])
+        entry = self._stored(view.key, lambda: self._source(view.number)[1])
+        entry |= self._stored(view.features_key, lambda: self._features(entry["image"][:]))
         # Drawn from past the edges and moved in, or the borders would seldom be seen.
         corner: list = [
             rng.integers(-(n // 4), side - n + n // 4 + 1)
@@ -261,11 +273,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
 
         def remembered(number: int, image: Tensor) -> Tensor:
             key = content_key(f"{self._identity} {number}", image)
-            if entry := self.store.get(key):
-                return entry["features"][:].to(image.device)
-            features = self.networks[number].compute(image)
-            self.store.put(key, {"features": features})
-            return features
+            entry = self._stored(key, lambda: {"features": self.networks[number].compute(image)})
+            return entry["features"][:].to(image.device)
 
         with self._recalling([partial(remembered, number) for number in range(len(self.networks))]):
             yield

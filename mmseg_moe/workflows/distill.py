@@ -23,7 +23,7 @@ from ..errors import InputError
 from ..files import Output
 from ..inference import load_model
 from ..inference.streaming import stream
-from ..planning.config_file import config_text, path_literal
+from ..planning.config_file import config_text, model_literal, path_literal
 from ..planning.description import Description, read_data
 from ..planning.families import family_named
 from ..planning.recipe import make_recipe
@@ -50,6 +50,7 @@ labelled = dict(type="RepeatDataset", times={times}, dataset=train_dataloader["d
 train_dataloader["dataset"] = dict(
     _delete_=True, type="ConcatDataset", datasets=[labelled, model_labelled]
 )
+taught_by = {teacher}  # so that `test` leaves out what it trained on
 """
 
 
@@ -148,7 +149,12 @@ def distill(
                 ),
             )
             place = path_literal(labels.folder, output.path)
-            text += MORE_DATA.format(settings=literal(labels.dataset(), 4), root=place, times=times)
+            text += MORE_DATA.format(
+                settings=literal(labels.dataset(), 4),
+                root=place,
+                times=times,
+                teacher=model_literal(model, output.path),
+            )
         output.write(text)
 
     stated = wishes.stated(MODEL=model, DATA=root)

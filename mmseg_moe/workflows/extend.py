@@ -1,7 +1,6 @@
 """``extend MODEL DATA``: new classes for any segmenter of ours, from labels of those alone."""
 
 import copy
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +19,7 @@ from ..inference import Predictor, load_model
 from ..layers.vision_transformer import PATCH
 from ..pictures.label_maps import distinct_colours
 from ..planning.budget import share_out, usable_seconds
-from ..planning.config_file import config_text, path_literal
+from ..planning.config_file import config_text, model_literal, path_literal
 from ..planning.description import Description, describe
 from ..planning.recipe import STORED_BATCH, STORED_CROP, Recipe, class_weights, schedule
 from ..planning.scale import Scale
@@ -221,8 +220,7 @@ def extend(
     folder = work_dir_for(root, work_dir, "_extended")
 
     def write(output: Output) -> None:
-        checkpoint = read_checkpoint(model)
-        stored_parts(checkpoint)
+        stored_parts(read_checkpoint(model))
         old, data = load_model(model), describe(root, wishes.reading)
         if old.input is None:
             raise InputError(
@@ -249,15 +247,10 @@ def extend(
                 sample.image,
                 upright(np.where(own == unlabelled, old(raster), own), raster.orientation),
             )
-        source = (
-            literal(model)
-            if not os.path.exists(model)
-            else path_literal(checkpoint.path, output.path)
-        )
         more = STAND_IN.format(
             settings=literal(labels.dataset(), 4),
             root=path_literal(labels.folder, output.path),
-            model=source,
+            model=model_literal(model, output.path),
         )
         output.write(config_text(data, recipe, output.path, output.stamp) + more)
 

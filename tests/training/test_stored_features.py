@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import block_folder, cli
+from support import block_folder, blocks, cli, save
 
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.training.feature_store import FeatureStore
@@ -28,10 +28,14 @@ def train(work_dir, *more):
     return cli(f"train my.py --max-iters 6 --work-dir {work_dir} --cfg-options {quiet}", *more)
 
 
-def test_the_backbone_runs_once_for_each_view_until_its_content_changes(passes):
+def test_the_backbone_runs_once_for_each_view_until_its_pixels_change(passes):
     assert train("first") == 0 and len(passes) == 8 + 2
     assert train("second") == 0 and len(passes) == 10
     shutil.copy("data/masks/val/val0.png", "data/masks/train/train0.png")
+    assert train("relabelled") == 0 and len(passes) == 10
+    first, relabelled = (read_checkpoint(f"{n}/iter_6.pth").state for n in ("first", "relabelled"))
+    assert not all(map(torch.equal, first.values(), relabelled.values()))
+    save("data/images/train/train0.png", blocks(99)[0])
     assert train("third") == 0 and len(passes) == 10 + 2
 
 

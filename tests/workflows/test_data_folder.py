@@ -150,6 +150,7 @@ def test_distill_never_shows_the_student_a_validation_image(planned):
     assert (np.asarray(Image.open(labelled[0])) == blocks([9, 0])[1]).mean() > 0.85
     meta = read_checkpoint("student").meta
     assert len(meta["data_fingerprint"]) == 10 + 6 and meta["scores"]["aAcc"] > 80
+    assert meta["inherited_fingerprint"] == read_checkpoint(planned / "run").trained_on
 
 
 @pytest.mark.parametrize("gate", ["prediction", "None"])
