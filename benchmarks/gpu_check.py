@@ -27,9 +27,9 @@ from mmseg_moe.training.run import build_runner
 from mmseg_moe.weights import read_checkpoint
 from mmseg_moe.workflows.train import Wishes, train_data
 
+from .loss import inputs, loss_job
 from .measure import hardware, seconds
 from .record import ROOT, markdown
-from .speed import loss_job
 
 GPU = torch.cuda.is_available()
 DEVICE, KERNEL = ("cuda", "triton") if GPU else ("cpu", "numba")
@@ -70,7 +70,8 @@ def kernel_values() -> Outcome:
 def kernel_speed() -> Outcome:
     figures = []
     for classes in (150, 21):
-        jobs = {path: loss_job(classes, 512, path, DEVICE) for path in ("MMSeg", "tiled", KERNEL)}
+        given = inputs(classes, 64, 512, False, DEVICE)
+        jobs = {path: loss_job(*given, path) for path in ("MMSeg", "tiled", KERNEL)}
         times = seconds(jobs, DEVICE, 10 if GPU else 2)
         ratios = ", ".join(
             f"{path} {times['MMSeg'] / times[path]:.1f}×" for path in (KERNEL, "tiled")

@@ -1,4 +1,4 @@
-"""Time, memory, parameters and FLOPs, beside MMSeg's own loss and heads."""
+"""Time, memory, parameters and FLOPs, beside MMSeg's own heads."""
 
 import argparse
 import warnings
@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from mmengine.registry import init_default_scope
 from mmengine.structures import PixelData
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
@@ -74,44 +73,6 @@ def compare(jobs: dict[str, Callable], device: str, rounds: int) -> dict[str, li
     }
 
 
-def loss_job(classes: int, size: int, path: str, device: str) -> Callable:
-    shape = BATCH, classes, size // 8, size // 8
-    terms = [torch.randn(shape, device=device, requires_grad=True) for _ in range(5)]
-    target = torch.randint(classes, (BATCH, size, size), device=device)
-    target[:, : size // 16] = 255
-    stock = MODELS.build({"type": "CrossEntropyLoss", "avg_non_ignore": True})
-
-    def loss(logits: Tensor) -> Tensor:
-        if path == "MMSeg":
-            full = F.interpolate(logits, (size, size), mode="bilinear")
-            return stock(full, target, ignore_index=255)
-        return upsample_cross_entropy(logits, target, backend=path)
-
-    return lambda: torch.autograd.grad(torch.stack([*map(loss, terms)]).sum(), terms)
-
-
-def bench_loss(device: str, rounds: int) -> None:
-    kernel = "triton" if device == "cuda" else "numba"
-    loss_job(CLASSES, 64, kernel, device)()  # compiling is not part of the measurement
-    rows = []
-    for classes in (150, 21):
-        jobs = {path: loss_job(classes, SIZE, path, device) for path in ("MMSeg", "tiled", kernel)}
-        results = compare(jobs, device, rounds if classes == 150 else 4 * rounds)
-        rows += [[classes, path, *row] for path, row in results.items()]
-    header = ["Classes", "Path", "Seconds", "Speed-up", "MB", "Memory ratio"]
-    show("Five loss terms, forward and backward, batch 2, 64² to 512², fp32", header, rows)
-
-
-def bench_growth(device: str, rounds: int) -> None:
-    rows = []
-    for path in ("MMSeg", "triton" if device == "cuda" else "numba"):
-        jobs = {str(size): loss_job(21, size, path, device) for size in (SIZE, 1616)}
-        memory = {size: peak_megabytes(job, device) for size, job in jobs.items()}
-        times = seconds(jobs, device, rounds)
-        rows += [[path, f"{size}²", f"{times[size]:.3f}", f"{memory[size]:.0f}"] for size in jobs]
-    show("The same at ten times the pixels, 21 classes", ["Path", "Size", "Seconds", "MB"], rows)
-
-
 def features(name: str, batch: int, device: str) -> list[Tensor]:
     strides = (4, 8, 16, 32) if name.startswith("FCN-") else (4, 8, 8, 8)
     return [
@@ -154,7 +115,8 @@ def bench_heads(device: str, rounds: int) -> None:
         for tensor in (*head.parameters(), *inputs):
             tensor.grad = None
 
-    loss_job(CLASSES, 64, "triton" if device == "cuda" else "numba", device)()
+    logits = torch.zeros(BATCH, CLASSES, 8, 8, device=device)
+    upsample_cross_entropy(logits, labels[:, 0])  # compiling is not part of the measurement
     jobs: dict[str, Callable] = {
         name: partial(step, build_head(name, device), features(name, BATCH, device))
         for name in HEADS
@@ -203,8 +165,6 @@ def bench_step(device: str, rounds: int) -> None:
 
 
 PARTS = {
-    "loss": bench_loss,
-    "growth": bench_growth,
     "sizes": bench_sizes,
     "heads": bench_heads,
     "gate": bench_gate,

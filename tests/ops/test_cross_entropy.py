@@ -124,6 +124,13 @@ def test_a_tie_goes_to_the_first_class(backend):
     assert accuracy == 25 and loss.item() == pytest.approx(1.0986123)
 
 
+def test_a_tie_between_distant_classes_goes_to_the_first(backend):
+    logits = torch.full((1, 40, 1, 1), -90.0)
+    logits[:, [3, 37]] = 5
+    target = torch.tensor([[[3, 3, 3, 37]]])
+    assert upsample_cross_entropy_with_accuracy(logits, target, backend=backend)[1] == 75
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
 def test_overflow_reaches_the_loss_and_the_gradient(backend, value):
@@ -213,11 +220,13 @@ def test_triton_compiles_for_sm_90(tmp_path):
 
 
 @needs("numba")
-@pytest.mark.parametrize("bound", [1, 9.9, 12, 100])
+@pytest.mark.parametrize(("bound", "classes"), [(1, 7), (10, 16), (12, 17), (100, 50)])
 @pytest.mark.parametrize(("size", "align_corners"), [(40, False), (33, True), (37, False)])
-def test_the_geometric_series_holds_up_to_its_steepest_slope(bound, size, align_corners):
-    logits = (bound * torch.randn(2, 7, 5, 70).clamp(-1, 1)).requires_grad_()
-    target = torch.randint(7, (2, size, 280))
+def test_numba_at_any_steepness_and_either_side_of_a_whole_vector(
+    bound, classes, size, align_corners
+):
+    logits = (bound * torch.randn(2, classes, 5, 70).clamp(-1, 1)).requires_grad_()
+    target = torch.randint(classes, (2, size, 283))
     options = dict(align_corners=align_corners, backend="numba")
     loss, accuracy = upsample_cross_entropy_with_accuracy(logits, target, **options)
     expected, expected_accuracy, losses = reference(logits, target, align_corners=align_corners)
