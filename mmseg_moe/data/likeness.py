@@ -6,13 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.fft import dctn
+from scipy.ndimage import rotate
 from scipy.spatial import KDTree
 
 from .survey import THUMBNAIL, Facts
 
 # Correlations of thumbnails. Saving again, resizing and relighting stay above the first.
 COPY, RELATED = 0.99, 0.93
-DERIVED = 0.5  # enough where the names say so too
+DERIVED, TILTED = 0.5, 0.75  # enough where the names say so too
 NEIGHBOURS = 6
 _AUGMENTED = re.compile(
     r"(\.rf\.[0-9a-zA-Z]{8,}|[ _-]+(aug(mented)?|[hv]?flip(ped)?|mirror(ed)?|rot(ated?)?|crop(ped)?"
@@ -54,6 +55,15 @@ def _alike(
             yield start + row, distinct[candidates[row, column]]
 
 
+def _likeness_at_any_angle(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Within the middle disc, which no rotation cuts or fills."""
+    disc = np.hypot(*(np.indices(ours.shape) - (THUMBNAIL - 1) / 2)) < 0.4 * THUMBNAIL
+    tilts = (rotate(ours, angle, reshape=False, order=1) for angle in range(0, 90, 6))
+    views = [np.rot90(side, k)[disc] for t in tilts for side in (t, t[::-1]) for k in range(4)]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(np.nan_to_num(np.corrcoef(theirs[disc], views)[0, 1:]).max())
+
+
 def _derived(
     first: Sequence[Facts], second: Sequence[Facts], least: float
 ) -> Iterator[tuple[int, int]]:
@@ -66,7 +76,8 @@ def _derived(
             if any(source_name(one) != one.sample.name for one in (item, second[j])):
                 ours, theirs = _unit([item, second[j]])
                 turns = (np.rot90(side, k) for side in (ours, ours[::-1]) for k in range(4))
-                if max(float((turn * theirs).sum()) for turn in turns) > least:
+                upright = max(float((turn * theirs).sum()) for turn in turns)
+                if upright > least or _likeness_at_any_angle(ours, theirs) > TILTED:
                     yield i, j
 
 

@@ -189,3 +189,32 @@ def test_a_zip_whose_entries_collide_is_refused():
         archive.writestr("images", ""), archive.writestr("images/a.jpg", "")
     with pytest.raises(InputError, match="data.zip cannot be unpacked"):
         describe("data.zip", Reading())
+
+
+@pytest.mark.parametrize("present", ["first/1.jpg", "second/1.jpg"])
+def test_labels_for_an_absent_image_do_not_go_to_its_namesake(present):
+    for name in (present, present.replace("1", "2"), present.replace("1", "3"), "first/0.jpg"):
+        photo(name)
+    coco("labels.json", ["second/0.jpg", *(present.replace("1", n) for n in "123")])
+    data = describe("data", Reading())
+    assert sorted(Path(item.sample.image).stem for item in data.facts) == ["1", "2", "3"]
+    assert any("second/0.jpg" in note for note in data.found.notes)
+
+
+def test_stale_folders_still_find_their_images():
+    for name in NAMES:
+        photo(f"photos/{name}")
+    coco("labels.json", [f"day{at % 2}/{name}" for at, name in enumerate(NAMES)])
+    assert len(describe("data", Reading()).facts) == len(NAMES)
+
+
+@pytest.mark.parametrize("angle", [30, 45, 140])
+def test_a_tilted_copy_does_not_validate_its_source(angle):
+    pairs("train", 4)
+    pairs("val", 2)
+    Image.open("data/images/train/3.jpg").rotate(angle).save("data/images/val/3_rot1.jpg")
+    photo("images/val/2_rot1.jpg")  # another photo, whatever its name says
+    for name in ("3_rot1", "2_rot1"):
+        save(f"data/masks/val/{name}.png", bars(1))
+    val = describe("data", Reading()).splits["val"]
+    assert sorted(Path(item.sample.image).stem for item in val) == ["0", "1", "2_rot1"]

@@ -1,6 +1,7 @@
 """CVAT for images 1.1: one XML file. Shapes of a higher ``z_order`` lie on top."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -75,7 +76,7 @@ def read(folder: Folder) -> Samples | None:
     files = {n: root for n in folder.ending(".xml") if (root := _parse(folder, n)) is not None}
     if not files:
         return None
-    collector, declared, kinds = Collector(folder, "CVAT XML"), [], set()
+    collector, declared, kinds = Collector(folder, "CVAT XML"), [], Counter[str]()
     for source, root in files.items():
         if root.find("track") is not None:
             raise InputError(
@@ -93,7 +94,7 @@ def read(folder: Folder) -> Samples | None:
                     if draw := _draw(element):
                         name, layer = clean(element.attrib["label"]), int(element.get("z_order", 0))
                         shapes.append(Shape(name, draw, layer))
-                        kinds.add(element.tag)
+                        kinds[element.tag] += 1
                     elif element.tag != "tag":
                         collector.skipped[element.tag] += 1
                 name, size = (
@@ -105,6 +106,10 @@ def read(folder: Folder) -> Samples | None:
                     folder.find_image(where + end, source, split) for end in ("", ".png", ".jpg")
                 )
                 collector.add(source, name, next(filter(None, found), None), size, shapes, split)
-    if kinds == {"box"}:
+    if set(kinds) == {"box"}:
         raise boxes_alone(folder.path(next(iter(files))))
+    if kinds["box"]:
+        collector.result.notes.append(
+            f"{kinds['box']} of {kinds.total()} shapes are boxes, and are filled as CVAT fills them"
+        )
     return collector.finish(declared)

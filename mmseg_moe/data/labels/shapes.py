@@ -11,9 +11,10 @@ from pycocotools import mask as coco_mask
 
 from ..classes import BACKGROUND, is_background
 from ..masks import VOID, RawMask, count_codes
+from ..pairs import normal
 from ..problems import DataProblem, counted
 from ..samples import Sample, Samples
-from .folder import Folder, naming_faults, stem
+from .folder import Folder, naming_faults, parents, split_named, stem
 
 MAX_VERTICES = 100_000  # of one shape
 MAX_OUTLINE = 10_000_000  # pixels; pycocotools holds five points for each
@@ -136,7 +137,7 @@ class Collector:
     def __init__(self, folder: Folder, format: str) -> None:
         self.folder, self.result = folder, Samples(format=format)
         self.skipped: Counter = Counter()  # shapes without an area, by their kind
-        self._taken: dict[str, str] = {}
+        self._taken: dict[str, tuple[str, str]] = {}  # an image's source, and its name there
         self._absent: list[tuple[str, str]] = []
 
     def entry(self, source: str, where: str) -> Any:
@@ -157,15 +158,30 @@ class Collector:
             self._absent.append((path, reference))
             return
         if image in self._taken:
-            cause = f"it labels {image!r}, which {self._taken[image]} has labelled already"
+            cause = f"it labels {image!r}, which {self._taken[image][0]} has labelled already"
             raise DataProblem(path, cause, "Keep one set of labels for each image")
-        self._taken[image] = source
+        self._taken[image] = source, reference
         size = size if size and all(size) else None
         drawing = Drawing(path, image, size, tuple(shapes), predicted)
         self.result.samples.append(Sample(stem(image), self.folder.path(image), drawing, split))
 
+    def _release_namesakes(self) -> None:
+        """A file whose folders are right elsewhere does not mean ``a/1.jpg`` by ``b/1.jpg``."""
+
+        def folder_of(name: str) -> str:
+            return "".join(parents(normal(name).lower())[-1:]).strip(".")
+
+        places = {i: (s, folder_of(i), folder_of(name)) for i, (s, name) in self._taken.items()}
+        right = {(source, own) for source, own, said in places.values() if own == said}
+        for image, (source, own, said) in places.items():
+            moved = own == said or not (own and said) or split_named(own)
+            if not moved and right & {(source, own), (source, said)}:
+                self._absent.append((self.folder.path(source), self._taken.pop(image)[1]))
+        self.result.samples = [s for s in self.result.samples if s.label.part in self._taken]  # type: ignore[union-attr]
+
     def finish(self, declared: Iterable[str]) -> Samples:
         """``declared`` has the format's own list of classes, in its order."""
+        self._release_namesakes()
         result = self.result
         # The labels' word on the split beats a folder's name, where it tells images apart.
         telling = len({sample.split for sample in result.samples} - {None}) > 1
