@@ -12,6 +12,7 @@ model = dict(
     backbone=dict(
         _delete_=True,
         type="SideBySide",
+        scales=[None, 1],
         backbones=[
             _base_.model.backbone,
             dict(

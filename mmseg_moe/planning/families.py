@@ -1,8 +1,10 @@
 """The models that `--backbone` picks from."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..configs import typed_parts
 from ..errors import InputError
 from ..models.backbones.dinov2 import ARCHS, resolve
 
@@ -57,12 +59,17 @@ def family_named(name: str) -> Family:
 
 
 def family_of(model: dict) -> Family | None:
-    """That of a stored model, to fine-tune it."""
-    backbone = model.get("backbone") or {}
-    if backbone.get("type") == "DINOv2":
-        return _dinov2(backbone.get("arch", "small"))
+    """That of a stored model, once vetted, to fine-tune it."""
+    backbone, head = model["backbone"], model["decode_head"]
+    if head["type"] == "ExtendedHead":
+        raise InputError("A model that `extend` grew cannot be fine-tuned. Extend it again.")
+    if any(part["type"] == "DINOv2" for part in typed_parts(backbone)):
+        parts = copy.deepcopy({"backbone": backbone, "decode_head": head})
+        for part in typed_parts(parts):
+            part.pop("tuned_blocks", None)  # the plan decides that afresh
+        base = FAMILIES["mixture"] if head["type"] == "UnlikeExpertsHead" else DINOV2
+        return replace(base, model={key: {"_delete_": True, **part} for key, part in parts.items()})
     by_stages = {4: "r18", 3: "r18-fast", 2: "tiny"}
-    name = (
-        by_stages.get(backbone.get("num_stages", 4)) if backbone.get("type") == "ResNet" else None
-    )
-    return FAMILIES.get("mixture" if backbone.get("type") == "SideBySide" else name or "")
+    if backbone.get("type") == "ResNet" and backbone.get("num_stages", 4) in by_stages:
+        return FAMILIES[by_stages[backbone.get("num_stages", 4)]]
+    return None

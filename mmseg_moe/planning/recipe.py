@@ -43,8 +43,17 @@ def merged(base: dict, changes: dict) -> dict:
     result = copy.deepcopy(base)
     for key, value in changes.items():
         nested = isinstance(value, dict) and isinstance(result.get(key), dict)
-        result[key] = merged(result[key], value) if nested else copy.deepcopy(value)
+        replaces = not nested or value.get("_delete_")
+        result[key] = copy.deepcopy(value) if replaces else merged(result[key], value)
     return result
+
+
+def _inherited(base: dict, changes: dict) -> dict:
+    """The model that mmengine will make of the two."""
+    model = merged(base, changes)
+    for part in typed_parts(model):
+        part.pop("_delete_", None)
+    return model
 
 
 def class_weights(pixels: np.ndarray) -> list[float]:
@@ -53,9 +62,8 @@ def class_weights(pixels: np.ndarray) -> list[float]:
 
 
 def _model_changes(data: Description, family: Family, base: dict, weights: list[float]) -> dict:
-    losses = copy.deepcopy(base["decode_head"].get("loss_decode")) or [
-        {"type": "UpsampleCrossEntropyLoss"}
-    ]
+    head = merged(base, family.model)["decode_head"]
+    losses = head.get("loss_decode") or [{"type": "UpsampleCrossEntropyLoss"}]
     for loss in typed_parts(losses):
         if loss["type"] in ("UpsampleCrossEntropyLoss", "MixtureOfExpertsLoss"):
             loss["class_weight"] = weights
@@ -69,7 +77,7 @@ def _model_changes(data: Description, family: Family, base: dict, weights: list[
             "std": [58.0] * bands,
             "bgr_to_rgb": False,
         }
-        changes = merged(changes, _each_backbone(base, partial(_for_bands, bands)))
+        changes = merged(changes, _each_backbone(merged(base, changes), partial(_for_bands, bands)))
     return changes
 
 
@@ -132,7 +140,10 @@ def make_recipe(
     crop = min(side, max(scale.multiple, int(scale.pixels**0.5) // scale.multiple * scale.multiple))
     batch = STORED_BATCH if stored else 8 if on_gpu or crop <= 128 else 4
     readers = min(8, (os.cpu_count() or 1) // processes - 1) if on_gpu else 0
-    speed, seconds = measure_speed(merged(base, model), batch, crop), usable_seconds(data, minutes)
+    speed, seconds = (
+        measure_speed(_inherited(base, model), batch, crop),
+        usable_seconds(data, minutes),
+    )
     scale = fit_scale(data, scale, speed, seconds, processes) if stored else scale
     images = len(data.splits["train"]) + extra_images
     budget = share_out(

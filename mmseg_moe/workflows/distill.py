@@ -138,7 +138,7 @@ def distill(
             [*found.notes, f"{len(labels.names)} photo(s) are model-labelled, in {labels.folder}"]
         )
 
-        left = max(minutes - (time.monotonic() - start) / 60, minutes / 2)
+        left = max(round(minutes - (time.monotonic() - start) / 60, 1), minutes / 2)
         recipe = make_recipe(data, family, left, extra_images=len(labels.names))
         text = config_text(data, recipe, output.path, output.stamp)
         if labels.names:

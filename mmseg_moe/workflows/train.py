@@ -20,7 +20,7 @@ from ..training.run import train
 from ..training.runner import SafeRunner
 from ..training.work_dir import claim
 from ..weights import read_checkpoint
-from ..weights.stored_config import stored_config
+from ..weights.stored_config import stored_config, vetted_parts
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def plan_data(
 ) -> tuple[Description, Recipe]:
     family = family_named(wishes.backbone) if wishes.backbone else None
     if fine_tune and not family:
-        family = family_of(stored_config(read_checkpoint(fine_tune)).get("model", {}))
+        stored = stored_config(read_checkpoint(fine_tune))
+        if "decode_head" in stored.get("model", {}):
+            family = family_of(vetted_parts(stored, fine_tune)["model"])
     described = describe(data, wishes.reading)
     return described, make_recipe(described, family, wishes.minutes)
 

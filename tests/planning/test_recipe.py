@@ -10,6 +10,7 @@ from mmseg_moe.planning.families import DINOV2
 from mmseg_moe.planning.recipe import class_weights, make_recipe
 from mmseg_moe.planning.scale import choose_scale
 from mmseg_moe.training.flags import load_config
+from mmseg_moe.weights import read_checkpoint
 
 
 def scale_of(root):
@@ -88,6 +89,25 @@ def test_init_writes_the_plan_that_train_follows(vit):
 def test_r18_is_the_model_that_the_zoo_fine_tunes():
     assert cli("train --max-iters 1 --fine-tune moe-spnet-plus_r18_camvid", block_folder()) == 0
     assert load_config("work_dirs/data/config.py").model.backbone.depth == 18
+
+
+def test_fine_tuning_keeps_a_model_of_several_backbones_whatever_its_widths(vit):
+    Path("edges.py").write_text(
+        '_base_ = "./my.py"\n'
+        "edges = dict(type='ResNet', depth=18, stem_channels=4, base_channels=4, num_stages=1)\n"
+        "edges.update(strides=[1], dilations=[1], out_indices=[0], frozen_stages=1)\n"
+        "vit = dict(_base_.model.backbone, detail_channels=None, join_blocks=True)\n"
+        "both = dict(_delete_=True, type='SideBySide', backbones=[edges, vit], "
+        "scales=[0.9, None])\n"
+        "model = dict(backbone=both, decode_head=dict(in_channels=[4, 64], channels=8))\n"
+    )
+    assert cli("init --out my.py --backbone", vit, block_folder()) == 0
+    assert cli("train edges.py --max-iters 2 --work-dir old") == 0
+    other = block_folder("other", ("background", "red"))
+    assert cli("train --max-iters 2 --fine-tune old --work-dir new", other) == 0
+    old, new = (read_checkpoint(name).state for name in ("old", "new"))
+    assert old.keys() == new.keys()
+    assert all(old[key].equal(new[key]) for key in old if key.startswith("backbone."))
 
 
 @pytest.mark.parametrize(

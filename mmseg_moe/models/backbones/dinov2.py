@@ -114,8 +114,9 @@ class DINOv2(BaseModule):
         source: Or a Hub name, with ``@REVISION`` if you like, or a local folder.
         out_indices: Blocks, from 0. By default four, evenly spaced.
         tuned_blocks: How many of the last blocks learn. With none, the network is frozen.
-        detail_channels: Give two maps instead: one this wide at stride 4, from a few convolutions
-            that learn on all of the image's bands, and the blocks' outputs joined.
+        join_blocks: Give one map instead, of the blocks' outputs joined.
+        detail_channels: Join them, and give first a map this wide at stride 4, from a few
+            convolutions that learn on all of the image's bands.
         drop_channels: In training, the share of the blocks' channels that is dropped.
         init_cfg: ``None`` leaves the weights random.
     """
@@ -136,6 +137,7 @@ class DINOv2(BaseModule):
         out_indices: Sequence[int] | None = None,
         tuned_blocks: int = 0,
         in_channels: int = 3,
+        join_blocks: bool = False,
         detail_channels: int | None = None,
         drop_channels: float = 0.0,
         init_cfg: Any = AUTO,
@@ -157,7 +159,7 @@ class DINOv2(BaseModule):
         if tuned_blocks:
             self.vit.encoder.layer[: blocks[-1] + 1][-tuned_blocks:].requires_grad_(True)
             self.vit.layernorm.requires_grad_(True)
-        self.drop_channels = drop_channels
+        self.drop_channels, self.join_blocks = drop_channels, join_blocks
         self.detail = None
         if detail_channels:
             widths = in_channels, *[detail_channels] * 3
@@ -176,4 +178,6 @@ class DINOv2(BaseModule):
                 joined.new_ones(len(joined), 1, 1, joined.shape[1]), self.drop_channels
             )
             joined = (joined.permute(0, 2, 3, 1) * kept).permute(0, 3, 1, 2)
-        return (self.detail(image), joined) if self.detail else joined.split(self.width, 1)
+        if self.detail:
+            return self.detail(image), joined
+        return (joined,) if self.join_blocks else joined.split(self.width, 1)

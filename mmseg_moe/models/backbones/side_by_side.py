@@ -1,17 +1,42 @@
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from mmengine.model import BaseModule, ModuleList
 from mmseg.registry import MODELS
 from torch import Tensor
 
+MULTIPLE = 16  # at other sizes, a ResNet's maps overhang the image
+
+
+def _scaled(image: Tensor, scale: float | None) -> Tensor:
+    if scale is None:
+        return image
+    thousandths, unit = round(1000 * scale), 1000 * MULTIPLE  # whole numbers stay symbolic in ONNX
+    size = [(side * thousandths + unit - 1) // unit * MULTIPLE for side in image.shape[2:]]
+    return F.interpolate(image, size, mode="bilinear")
+
 
 @MODELS.register_module()
 class SideBySide(BaseModule):
-    """Several backbones on one image. It gives the first's maps, then the second's, and so on."""
+    """Several backbones on one image. It gives the first's maps, then the second's, and so on.
 
-    def __init__(self, backbones: Sequence[dict], init_cfg: dict | None = None) -> None:
+    Args:
+        scales: For each, a factor on the image's sides, which are then rounded up to multiples
+            of 16; or ``None`` for the image as it is.
+    """
+
+    def __init__(
+        self,
+        backbones: Sequence[dict],
+        scales: Sequence[float | None] | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
         super().__init__(init_cfg)
+        self.scales = scales or [None] * len(backbones)
+        if len(self.scales) != len(backbones) or any(s is not None and s <= 0 for s in self.scales):
+            raise ValueError(f"scales needs a positive factor or None for each backbone: {scales}")
         self.backbones = ModuleList(MODELS.build(backbone) for backbone in backbones)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return tuple(level for backbone in self.backbones for level in backbone(image))
+        pairs = zip(self.backbones, self.scales, strict=True)
+        return tuple(level for net, scale in pairs for level in net(_scaled(image, scale)))
