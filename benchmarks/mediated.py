@@ -19,7 +19,7 @@ from mmseg_moe.training.run import build_test_runner, run_test, train
 from mmseg_moe.workflows.extend_mediated import SHARE_OF_STEPS, extend_mediated
 from mmseg_moe.workflows.sweep import sweep
 
-from .record import ROOT, Record, fill_in, markdown
+from .record import Record, fill_in, markdown
 
 OLD_CLASSES = 8
 
@@ -171,16 +171,14 @@ def main() -> None:
     parser.add_argument("dataset", choices=list(parts))
     parser.add_argument("--data-root")
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/mediated_study"))
-    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results/mediated.jsonl")
     parser.add_argument(
         "--train-only", action="store_true", help="leave out what needs an idle machine"
     )
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="mmseg|mmengine")
-    runs = Runs(Record(args.results), args.data_root, args.work_dir)
+    runs = Runs(Record("mediated"), args.data_root, args.work_dir)
     tables = parts[args.dataset](runs, args.train_only)
     if tables:
-        print(*tables.values(), sep="\n\n")
         fill_in("mediated.md", tables)
 
 

@@ -11,8 +11,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 class Record:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, name: str) -> None:
+        self.path = ROOT / "benchmarks/results" / f"{name}.jsonl"
 
     def find(self, **key: object) -> list[dict]:
         lines = self.path.read_text().splitlines() if self.path.exists() else []
@@ -41,6 +41,7 @@ def fill_in(page: str, tables: dict[str, str]) -> None:
     path = ROOT / "docs" / page
     text = path.read_text(encoding="utf-8")
     for name, table in tables.items():
+        print(table, flush=True)
         before, _, after = re.split(rf"<!-- {name} -->(.*)<!-- /{name} -->", text, flags=re.S)
         text = f"{before}<!-- {name} -->\n{table}\n<!-- /{name} -->{after}"
     path.write_text(text, encoding="utf-8")

@@ -1,130 +1,119 @@
-"""The CamVid study. Stop it at any time: the same command goes on from there."""
+"""mIoU against training time on four data sets: ours, and its peers. The same command resumes."""
 
-import argparse
-import re
-import statistics
-import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import torch
-from mmengine import Config
-from mmengine.device import get_device
-from mmengine.registry import init_default_scope
-from mmseg.registry import MODELS
+import numpy as np
+from matplotlib.figure import Figure
 
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import run_checkpoints
+from mmseg_moe.planning.config_file import config_text
+from mmseg_moe.planning.description import Reading, describe
+from mmseg_moe.planning.recipe import make_recipe
+from mmseg_moe.training.run import run_test
+from mmseg_moe.weights import read_checkpoint, run_checkpoints
+from mmseg_moe.workflows.score import scoring_config
 
-from .measure import hardware, seconds
+from .data_sets import FOUR, data_folder
+from .peers import PEERS
 from .record import ROOT, Record, fill_in, markdown
-from .study_models import SEARCHED, TWO_STAGE, study_config
+from .runs import parser_with_folders, run_folder, timed_run
 
-SEEDS = (0, 1, 2)
-RATES = (2.5e-4, 5e-4, 1e-3)
-SHIPPED_RATE = 5e-4
-MODELS_IN_STUDY = (*SEARCHED, *TWO_STAGE)
+OURS, SHORT, LONG = "mmseg-moe", 2, 10
+LARGE = "CamVid-20-large"  # ours alone, to show that size costs nothing
+RATE_STEP = 3
+PEERS_ALLOWANCE = 1.1  # so that a noisy plan never leaves one less time than ours
 
 
 class Study:
-    def __init__(self, record: Record, steps: int, data_root: str | None, work_dir: Path) -> None:
-        self.record, self.steps, self.data_root, self.work_dir = record, steps, data_root, work_dir
+    def __init__(self, record: Record, name: str, data_root: Path, work_dir: Path) -> None:
+        self.record, self.name, self.work_dir = record, name, work_dir
+        self.data = data_folder(name, data_root, work_dir)
 
-    def _config(self, name: str, rate: float, seed: int, label: str = "") -> Config:
-        cfg = study_config(name, self.data_root, self.steps)
-        folder = re.sub(r"[^\w.+]+", "_", f"{name} {label} {self.steps} {rate} {seed}")
-        cfg.update(work_dir=str(self.work_dir / folder), resume=True, log_level="ERROR")
-        cfg.optim_wrapper.optimizer.lr, cfg.randomness.seed = rate, seed
-        cfg.train_cfg.val_begin = cfg.default_hooks.checkpoint.interval = self.steps + 1
-        cfg.default_hooks.gate_monitor = None
-        return cfg
+    def _scored(self, *arguments: object, folder: Path) -> dict:
+        facts, run = timed_run("train", *arguments, folder=folder), folder / "run"
+        meta = read_checkpoint(run).meta
+        score = meta["scores"]["mIoU"]
+        if meta["scored_images"] < len(describe(self.data, Reading()).splits["val"]):
+            cfg = scoring_config(self.data, str(run), Reading())
+            cfg.update(work_dir=str(folder / "test"), log_level="ERROR")
+            score = run_test(cfg, run)["mIoU"]
+        steps = read_checkpoint(run_checkpoints(run)[0]).meta["iter"]
+        return {"mIoU": score, "steps": steps, **facts}
 
-    def _stage_one(self, name: str, seed: int) -> str:
-        baseline = "FCN baseline" if name.startswith("FCN") else "DeepLab-ASPP baseline"
-        cfg = self._config(baseline, SHIPPED_RATE, seed, "stage 1")
-        if not run_checkpoints(cfg.work_dir):
-            cfg.train_cfg.max_iters = self.steps // 2
-            cfg.param_scheduler.switch_at = 1.0
-            cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-            train(cfg)
-        return cfg.work_dir
+    def ours(self, minutes: int) -> dict:
+        options = () if minutes == LONG else ("--minutes", minutes)
+        folder = run_folder(self.work_dir, "train", self.name, *options)
+        job = partial(self._scored, self.data, *options, folder=folder)
+        return self.record.once(job, data=self.name, model=OURS, minutes=minutes)
 
-    def _train(self, name: str, rate: float, seed: int) -> dict:
-        cfg = self._config(name, rate, seed)
-        if name in TWO_STAGE:
-            cfg.stage_two_from = self._stage_one(name, seed)
-        metrics = train(cfg).val()
-        return {key: float(metrics[key]) for key in ("mIoU", "aAcc", "mAcc")}
+    def _train_peer(self, peer: str, minutes: int, rate: float) -> dict:
+        folder = run_folder(self.work_dir, "peer", self.name, peer, minutes, rate)
+        config, data = folder.parent / "peer.py", describe(self.data, Reading())
+        recipe = make_recipe(data, PEERS[peer][0], PEERS_ALLOWANCE * minutes)
+        recipe.settings["optim_wrapper"] = {"optimizer": {"lr": rate}}
+        config.parent.mkdir(parents=True, exist_ok=True)
+        config.write_text(config_text(data, recipe, config), encoding="utf-8")
+        return self._scored(config, folder=folder)
 
-    def result(self, name: str, rate: float, seed: int) -> dict:
-        job = partial(self._train, name, rate, seed)
-        return self.record.once(job, model=name, steps=self.steps, lr=rate, seed=seed)
+    def peer(self, peer: str, minutes: int, power: int) -> dict:
+        rate = float(f"{PEERS[peer][1] * RATE_STEP**power:.2g}")
+        job = partial(self._train_peer, peer, minutes, rate)
+        return self.record.once(job, data=self.name, model=peer, minutes=minutes, lr=rate)
 
-    def best_rate(self, name: str) -> float:
-        if name not in SEARCHED:
-            return SHIPPED_RATE
-        return max(RATES, key=lambda rate: self.result(name, rate, SEEDS[0])["mIoU"])
-
-    def scores(self, name: str) -> list[float]:
-        return [self.result(name, self.best_rate(name), seed)["mIoU"] for seed in SEEDS]
-
-    def tables(self) -> dict[str, str]:
-        costs = self.record.once(measure_costs, model="costs")
-
-        def row(name: str) -> list:
-            scores = self.scores(name)
-            spread = f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
-            return [name, spread, costs["parameters"][name], costs["ms"][name]]
-
-        def gain(name: str) -> str:
-            baseline = "FCN baseline" if name.startswith("FCN") else "DeepLab-ASPP baseline"
-            gains = [a - b for a, b in zip(self.scores(name), self.scores(baseline), strict=True)]
-            return "" if name == baseline else ", ".join(f"{gain:+.1f}" for gain in gains)
-
-        header = ["Model", "val mIoU", "M parameters", "ms"]
-        search = {
-            name: " / ".join(f"{self.result(name, rate, 0)['mIoU']:.1f}" for rate in RATES)
-            for name in SEARCHED
-        }
-        return {
-            "peers": markdown(
-                [*header, "Seed 0 at each rate"], [[*row(n), search[n]] for n in SEARCHED]
-            ),
-            "paper": markdown([*header, "Gain by seed"], [[*row(n), gain(n)] for n in TWO_STAGE]),
-        }
+    def best_power(self, peer: str) -> int:
+        """Climb until the rates on both sides are no better."""
+        power = 0
+        while True:
+            near = {p: self.peer(peer, SHORT, p)["mIoU"] for p in (power, power - 1, power + 1)}
+            if (best := max(near, key=near.__getitem__)) == power:
+                return power
+            power = best
 
 
-@torch.no_grad()
-def measure_costs() -> dict:
-    """Whole models, less any auxiliary head, on one 240×180 frame in fp32."""
-    device, jobs, parameters = get_device(), dict[str, Callable](), {}
-    frame = torch.randn(1, 3, 180, 240, device=device)
-    for name in MODELS_IN_STUDY:
-        model = MODELS.build({**study_config(name).model, "auxiliary_head": None}).to(device).eval()
-        parameters[name] = round(sum(p.numel() for p in model.parameters()) / 1e6, 2)
-        jobs[name] = partial(model, frame, mode="predict")
-    times = {name: round(1000 * time) for name, time in seconds(jobs, device, 10).items()}
-    return {"hardware": hardware(device), "parameters": parameters, "ms": times}
+def best_run(record: Record, name: str, model: str, minutes: int) -> dict | None:
+    runs = record.find(data=name, model=model, minutes=minutes)
+    return max(runs, key=lambda row: row["mIoU"], default=None)
+
+
+def table(record: Record) -> str:
+    rows = []
+    for model in (OURS, *PEERS):
+        for minutes in (SHORT, LONG):
+            runs = [best_run(record, name, model, minutes) for name in FOUR]
+            cells = [f"{run['mIoU']:.1f} in {run['seconds']} s" if run else "" for run in runs]
+            scores = [run["mIoU"] for run in runs if run]
+            mean = f"{np.mean(scores):.1f}" if len(scores) == len(FOUR) else ""
+            rows += [[model, minutes, *cells, mean]] * bool(scores)
+    return markdown(["Model", "Minutes", *FOUR, "Mean"], rows)
+
+
+def plot(record: Record, path: Path) -> None:
+    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(FOUR)), FOUR, strict=True):
+        for model in (OURS, *PEERS):
+            runs = list(filter(None, (best_run(record, name, model, m) for m in (SHORT, LONG))))
+            axes.plot(
+                [r["seconds"] / 60 for r in runs], [r["mIoU"] for r in runs], "o-", label=model
+            )
+        axes.set(title=name, xlabel="Minutes of training", xlim=(0, None))
+    figure.supylabel("Validation mIoU", fontsize="medium")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.savefig(path, dpi=90)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-root")
-    parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/study"))
-    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results/camvid.jsonl")
-    parser.add_argument("--only", nargs="+", choices=MODELS_IN_STUDY, help="and write no tables")
-    args = parser.parse_args()
-    warnings.filterwarnings("ignore", module="mmseg|mmengine")
-    init_default_scope("mmseg")
-    study = Study(Record(args.results), args.steps, args.data_root, args.work_dir)
-    for name in args.only or MODELS_IN_STUDY:
-        study.scores(name)
-    if not args.only:
-        tables = study.tables()
-        print(*tables.values(), sep="\n\n")
-        fill_in("results.md", tables)
+    parser = parser_with_folders(__doc__)
+    parser.add_argument("--only", nargs="+", choices=[*FOUR, LARGE], default=[*FOUR, LARGE])
+    parser.add_argument("--models", nargs="+", choices=[OURS, *PEERS], default=[OURS, *PEERS])
+    args, record = parser.parse_args(), Record("study")
+    for name in args.only:
+        study = Study(record, name, args.data_root, args.work_dir)
+        for minutes in (LONG, SHORT)[: 1 + (name != LARGE)] if OURS in args.models else ():
+            study.ours(minutes)
+        for peer in (model for model in args.models if model in PEERS and name != LARGE):
+            study.peer(peer, LONG, study.best_power(peer))
+    fill_in("results.md", {"study": table(record)})
+    plot(record, ROOT / "docs/study.png")
 
 
 if __name__ == "__main__":

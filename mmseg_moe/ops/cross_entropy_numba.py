@@ -113,14 +113,14 @@ def _row(
                     term = load(exps, n * stride + k)
                     store(line_grad, left + k, load(line_grad, left + k) + term * (share - far))
                     store(line_grad, right + k, load(line_grad, right + k) + term * far)
-    for x in range(len(labels)):
-        losses[x] = losses[x] + _log(sums[x]) if labels[x] >= 0 else F32(0)
+    for at in range(len(labels)):
+        losses[at] = losses[at] + _log(sums[at]) if labels[at] >= 0 else F32(0)
     # Apart from the loop above, whose vector loads would wait for these scalar stores.
-    for x in range(len(labels) if len(line_grad) else 0):
-        if labels[x] >= 0:
-            share = weight[x] if len(weight) else F32(1)
-            line_grad[U64(low[x] * stride + labels[x])] -= share - share * fraction[x]
-            line_grad[U64(high[x] * stride + labels[x])] -= share * fraction[x]
+    for at in range(len(labels) if len(line_grad) else 0):
+        if labels[at] >= 0:
+            share = weight[at] if len(weight) else F32(1)
+            line_grad[U64(low[at] * stride + labels[at])] -= share - share * fraction[at]
+            line_grad[U64(high[at] * stride + labels[at])] -= share * fraction[at]
     return correct
 
 

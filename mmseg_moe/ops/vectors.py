@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import float32, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, float32, types
+from numba.extending import models, overload, register_model
 
 WIDTH = 16
+intrinsic: Any = extending.intrinsic  # whose types count the first argument, which Numba supplies
 _INTEGER = ir.IntType(32)
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_INTEGER, WIDTH)
 

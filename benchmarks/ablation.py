@@ -1,0 +1,106 @@
+"""`plus` without each of its parts in turn. The same command resumes."""
+
+import statistics
+import warnings
+from functools import partial
+from pathlib import Path
+
+from mmengine import Config
+
+from mmseg_moe.planning.recipe import STORED_BATCH
+from mmseg_moe.planning.speed import measure_speed
+from mmseg_moe.training.flags import load_config
+from mmseg_moe.training.run import train
+from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.workflows.train import Wishes, write_config
+
+from .data_sets import data_folder
+from .record import Record, fill_in, markdown
+from .runs import parser_with_folders, run_folder
+
+SEEDS, STEPS = (0, 1, 2), 500
+COLUMNS = (("dinov2-small", "CamVid-20"), ("dinov2-small", "facades"), ("r18-fast", "CamVid-20"))
+WHOLE, NO_DECODER = "`plus`", "No decoder"
+VARIANTS: dict[str, dict] = {
+    WHOLE: {},
+    "No gate": {"gate": None},
+    "One expert": {"gate": None, "dilations": (2,), "image_expert": False},
+    "No AHFA weights": {"adaptive": False},
+    NO_DECODER: {},
+}
+
+
+def variant_config(planned: Path, variant: str) -> Config:
+    """The plan of `train DATA`, with a short schedule and small crops."""
+    cfg = load_config(planned, max_iters=STEPS)
+    head, stored = cfg.model.decode_head, cfg.train_cfg.type == "StoredFeatureLoop"
+    head.update(VARIANTS[variant])
+    if variant == NO_DECODER:
+        head.update(type="MoESPHead", in_channels=head.in_channels[-1], in_index=-1)
+        del head["skip_channels"], head["logit_scale"]
+        cfg.model.backbone.update({"detail_channels": None, "join_blocks": True} if stored else {})
+    if stored:
+        cfg.train_cfg.update(views=None, crop=12)
+    else:
+        next(
+            step for step in cfg.train_dataloader.dataset.pipeline if "window" in step
+        ).window = 128
+    cfg.train_cfg.val_interval = cfg.default_hooks.checkpoint.interval = STEPS
+    cfg.val_dataloader.dataset.most = None
+    cfg.default_hooks.update(report=None, gate_monitor=None)
+    return cfg
+
+
+def measure(planned: Path, variant: str, seed: int) -> dict:
+    cfg = variant_config(planned, variant)
+    cfg.update(work_dir=str(run_folder(planned.parent, variant, seed)), log_level="ERROR")
+    cfg.randomness.seed, cfg.resume = seed, True
+    train(cfg)
+    return {"mIoU": read_checkpoint(cfg.work_dir).meta["scores"]["mIoU"]}
+
+
+def step_times(planned: Path) -> dict:
+    models = {name: variant_config(planned, name).to_dict()["model"] for name in VARIANTS}
+    return {name: measure_speed(model, STORED_BATCH, 224).step for name, model in models.items()}
+
+
+def main() -> None:
+    parser = parser_with_folders(__doc__)
+    parser.add_argument("--only", nargs="+", type=int, default=range(len(COLUMNS)), help="from 0")
+    args, record = parser.parse_args(), Record("ablation")
+    warnings.filterwarnings("ignore", module="mmseg|mmengine")
+    for backbone, name in (COLUMNS[at] for at in args.only):
+        planned = run_folder(args.work_dir, "ablation", backbone, name) / "plan.py"
+        if not planned.exists():
+            data = data_folder(name, args.data_root, args.work_dir)
+            write_config(data, Wishes(backbone=backbone), planned)
+        record.once(partial(step_times, planned), backbone=backbone, variant="seconds a step")
+        for seed in SEEDS:
+            for variant in VARIANTS:
+                key = {"backbone": backbone, "data": name, "variant": variant, "seed": seed}
+                record.once(partial(measure, planned, variant, seed), **key)
+
+    def cell(backbone: str, name: str, variant: str) -> str:
+        own, whole = (
+            [row["mIoU"] for row in record.find(backbone=backbone, data=name, variant=key)]
+            for key in (variant, WHOLE)
+        )
+        values = own if variant == WHOLE else [a - b for a, b in zip(own, whole, strict=False)]
+        if len(values) < len(SEEDS):
+            return ""
+        sign = "" if variant == WHOLE else "+"
+        return f"{statistics.mean(values):{sign}.1f} ± {statistics.stdev(values):.1f}"
+
+    times = record.find(variant="seconds a step")
+    header = ["Head", *(f"{backbone}, {name}" for backbone, name in COLUMNS)]
+    header += [f"A step, {row['backbone']}" for row in times]
+    rows = [
+        [variant, *(cell(*column, variant) for column in COLUMNS)]
+        + [f"{row[variant] / row[WHOLE]:.2f}" for row in times]
+        for variant in VARIANTS
+    ]
+    fill_in("results.md", {"ablation": markdown(header, rows)})
+
+
+if __name__ == "__main__":
+    main()

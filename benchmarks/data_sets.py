@@ -1,0 +1,76 @@
+"""The real data that the benchmarks share, as folders that a user might bring."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mmseg_moe.data.benchmarks import CAMVID_COLOURS
+from mmseg_moe.data.coding import MaskCoding
+from mmseg_moe.data.masks import VOID
+from mmseg_moe.planning.description import Description, Reading, describe
+
+EXPORTS = {
+    "clothes": "clothes",
+    "facades": "exports/coco_facades",
+    "potholes": "exports/yolo_potholes",
+}
+# The number of evenly spaced training frames, and a size. Validation is every third frame.
+CAMVID = {
+    "CamVid": (367, None),
+    "CamVid-20": (20, None),
+    "CamVid-20-large": (20, (3000, 2000)),
+}
+FOUR = ("CamVid-20", "clothes", "facades", "potholes")
+
+
+def _save(folder: Path, split: str, image: Path, labels: np.ndarray) -> None:
+    for kind in ("images", "masks"):
+        (folder / kind / split).mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(image, folder / "images" / split / image.name)
+    Image.fromarray(labels).save(folder / "masks" / split / f"{image.stem}.png")
+
+
+def _write_camvid(camvid: Path, folder: Path, count: int, size: tuple[int, int] | None) -> None:
+    train, val = (sorted((camvid / split).iterdir()) for split in ("train", "val"))
+    train = [train[round(at)] for at in np.linspace(0, len(train) - 1, count)]
+    for split, frames in (("train", train), ("val", val[::3])):
+        for frame in frames:
+            mask = Image.open(camvid / f"{split}annot" / f"{frame.stem}.png")
+            labels = np.asarray(mask.resize(size or mask.size, Image.Resampling.NEAREST))
+            _save(folder, split, frame, np.where(labels == 11, np.uint8(VOID), labels))
+            if size:
+                large = Image.open(frame).resize(size, Image.Resampling.BICUBIC)
+                large.save(folder / "images" / split / frame.name, quality=95)
+    (folder / "classes.txt").write_text("\n".join(CAMVID_COLOURS))
+
+
+def data_folder(name: str, data_root: Path, work_dir: Path) -> Path:
+    if name in EXPORTS:
+        return data_root / EXPORTS[name]
+    folder = work_dir / "data" / name
+    if not (folder / "classes.txt").exists():
+        _write_camvid(data_root / "CamVid", folder, *CAMVID[name])
+    return folder
+
+
+def labelled(data: Description, split: str) -> Iterator[tuple[Path, np.ndarray]]:
+    """Each image, and its classes."""
+    coding = MaskCoding.from_values(data.mask_values, data.classes)
+    for item in data.splits[split]:
+        assert item.sample.label
+        yield Path(item.sample.image), coding.decode(item.sample.label.read(item.size, "auto"))
+
+
+def with_only(source: Path, names: Sequence[str], folder: Path) -> Path:
+    """A copy in which only ``names`` are labelled, and all else is background."""
+    if not (folder / "classes.txt").exists():
+        data, table = describe(source, Reading()), np.zeros(VOID + 1, np.uint8)
+        table[[data.classes.index(name) for name in names]] = np.arange(len(names)) + 1
+        for split in ("train", "val"):
+            for image, labels in labelled(data, split):
+                _save(folder, split, image, table[labels])
+        (folder / "classes.txt").write_text("\n".join(["background", *names]))
+    return folder

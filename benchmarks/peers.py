@@ -1,0 +1,39 @@
+"""What a user would pick instead: MMSeg's heads, with our plan, our loss and our arithmetic."""
+
+from dataclasses import replace
+
+from mmseg_moe.planning.families import DINOV2, FAMILIES, Family
+
+COMMON = {"_delete_": True, "norm_cfg": {"type": "BN"}}
+ON_DINOV2 = {"detail_channels": None}
+# DeepLabV3+ is as in MMSeg's ResNet-18 configs, less the auxiliary head. The other two are
+# narrower than MMSeg's 512, which would take few steps in minutes.
+DEEPLAB = {
+    "backbone": {"strides": (1, 2, 1, 1), "dilations": (1, 1, 2, 4), "contract_dilation": True},
+    "decode_head": {
+        **COMMON, "type": "DepthwiseSeparableASPPHead", "in_channels": 512, "in_index": 3,
+        "channels": 128, "dilations": (1, 12, 24, 36), "c1_in_channels": 64, "c1_channels": 12,
+    },
+}  # fmt: skip
+FCN = {
+    "backbone": {**ON_DINOV2, "join_blocks": True},
+    "decode_head": {
+        **COMMON, "type": "FCNHead", "in_channels": 1536, "in_index": 0, "channels": 256,
+        "concat_input": False,
+    },
+}  # fmt: skip
+UPERNET = {
+    "backbone": ON_DINOV2,
+    "neck": {"type": "Feature2Pyramid", "embed_dim": 384, "norm_cfg": {"type": "BN"}},
+    "decode_head": {
+        **COMMON, "type": "UPerHead", "in_channels": [384] * 4, "in_index": [0, 1, 2, 3],
+        "channels": 128,
+    },
+}  # fmt: skip
+
+# Each with the learning rate that its search starts from.
+PEERS: dict[str, tuple[Family, float]] = {
+    "DeepLabV3+, ResNet-18": (replace(FAMILIES["r18"], model=DEEPLAB), 2e-4),
+    "FCN, DINOv2": (replace(DINOV2, model=FCN), 2e-3),
+    "UPerNet, DINOv2": (replace(DINOV2, model=UPERNET), 2e-3),
+}

@@ -1,0 +1,81 @@
+"""Running our commands as a user does, and scoring what they leave."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from mmseg_moe import load_model
+from mmseg_moe.data.masks import VOID
+from mmseg_moe.planning.description import Reading, describe
+
+from .data_sets import labelled
+from .measure import hardware
+
+
+def parser_with_folders(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data-root", type=Path, default=Path("data"))
+    parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/benchmarks"))
+    return parser
+
+
+def run_folder(work_dir: Path, *words: object) -> Path:
+    return work_dir / re.sub(r"[^\w.+-]+", "_", " ".join(map(str, words)))
+
+
+def command(*arguments: object, cache: Path | None = None) -> dict:
+    """The whole command's seconds and peak memory. ``cache`` stands in for the user's."""
+    env = {"HF_HOME": str(Path.home() / ".cache/huggingface"), **os.environ}
+    env.update({"XDG_CACHE_HOME": str(cache.resolve())} if cache else {})
+    start, line = time.perf_counter(), [sys.executable, "-m", "mmseg_moe", *map(str, arguments)]
+    _, status, usage = os.wait4(subprocess.Popen(line, env=env).pid, 0)
+    if status:
+        raise SystemExit(f"{line} failed")
+    return {
+        "seconds": round(time.perf_counter() - start),
+        "GB": round(usage.ru_maxrss * 1024 / 1e9, 1),
+        "hardware": hardware(),
+    }
+
+
+def timed_run(*arguments: object, folder: Path) -> dict:
+    """From nothing: a run that was cut short, or that found stored features, has no honest time.
+
+    The features that it stores stay in ``folder / "cache"``.
+    """
+    shutil.rmtree(folder, ignore_errors=True)
+    return command(*arguments, "--work-dir", folder / "run", cache=folder / "cache")
+
+
+def trained(name: str, data: Path, work_dir: Path, *options: object) -> Path:
+    """The work directory of `train DATA`, which the benchmarks share."""
+    folder = run_folder(work_dir, "train", name, *options)
+    if not (folder / "run/report.html").exists():
+        timed_run("train", data, *options, folder=folder)
+    return folder / "run"
+
+
+def confusion(model: str | Path, data: Path) -> np.ndarray:
+    """Validation pixels, by true class and by the class of that name that ``predict`` gives."""
+    described, predictor = describe(data, Reading()), load_model(model)
+    count, predictor.fast = len(described.classes), True
+    ids = np.array([described.classes.index(name) for name in predictor.classes])
+    table = np.zeros(count**2, np.int64)
+    for image, labels in labelled(described, "val"):
+        pairs = count * labels.astype(int) + ids[predictor(image)]
+        table += np.bincount(pairs[labels != VOID], minlength=count**2)
+    return table.reshape(count, count)
+
+
+def mean_iou(table: np.ndarray, classes: np.ndarray | slice = slice(None)) -> float:
+    """As in ``SceneParsingMetric``, a class that is neither labelled nor predicted is left out."""
+    correct, union = np.diag(table), table.sum(0) + table.sum(1) - np.diag(table)
+    correct, union = correct[classes], union[classes]
+    return round(100 * float(np.mean(correct[union > 0] / union[union > 0])), 2)

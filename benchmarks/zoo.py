@@ -1,0 +1,79 @@
+"""Train a model of the zoo, and publish it with its card. The same command resumes."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from mmseg_moe import load_model
+from mmseg_moe.workflows.model_labels import ModelLabels
+
+from .data_sets import EXPORTS
+from .runs import command, parser_with_folders, run_folder
+
+CAMVID = (
+    "The images and labels are CamVid's, by Gabriel Brostow, Julien Fauqueur and Roberto Cipolla, "
+    "at 480×360 as SegNet's authors prepared them."
+)
+FACADES = "the authors of a-hwang/building-facade-segmentation on GitHub"
+NON_COMMERCIAL = "CC BY-NC 4.0, like its data: for non-commercial use only, with credit."
+ATTRIBUTION = "CC BY 4.0, like its data: for any use, with credit."
+RESNET = " The ResNet-18 stage has torchvision's ImageNet weights."
+EVERY_THIRD_FRAME = f"val_dataloader.dataset.indices={list(range(0, 101, 3))}".replace(" ", "")
+
+
+class Entry(NamedTuple):
+    data: str
+    terms: str
+    credit: str
+
+
+MODELS = {
+    "streets": Entry("CamVid", NON_COMMERCIAL, CAMVID),
+    "streets-fast": Entry(
+        "CamVid",
+        NON_COMMERCIAL,
+        f"{CAMVID} 100 more photos, from {FACADES} (CC BY 4.0), are model-labelled by streets.",
+    ),
+    "clothes": Entry(
+        EXPORTS["clothes"],
+        "Apache-2.0, like its data: for any use, with credit.",
+        "The images and labels are Clothing Co-Parsing's, by Wei Yang, Ping Luo and Liang Lin.",
+    ),
+    "facades": Entry(EXPORTS["facades"], ATTRIBUTION, f"The images and labels are from {FACADES}."),
+    "potholes": Entry(
+        EXPORTS["potholes"],
+        ATTRIBUTION,
+        "The images and labels are from the authors of the Roboflow Universe set in "
+        "Srikanta1122/Image_Segmentation_By_YOLOv8 on GitHub.",
+    ),
+}
+
+
+def label_photos(photos: Path, folder: Path) -> Path:
+    if not (folder / "names.txt").exists():
+        teacher = load_model("streets")
+        labels, teacher.fast = ModelLabels(folder, teacher.palette), True
+        for photo in sorted(photos.glob("*.jpg")):
+            labels.add(str(photo), teacher(photo))
+        labels.dataset()
+    return folder
+
+
+def main() -> None:
+    parser = parser_with_folders(__doc__)
+    parser.add_argument("name", choices=list(MODELS))
+    args = parser.parse_args()
+    entry, folder = MODELS[args.name], run_folder(args.work_dir, "zoo", args.name)
+    options = [EVERY_THIRD_FRAME] * (entry.data == "CamVid")
+    if args.name == "streets-fast":
+        photos = label_photos(args.data_root / EXPORTS["facades"] / "train", folder / "photos")
+        options.append(f"train_dataloader.dataset.datasets.1.data_root={photos}")
+    config, data = f"zoo/{args.name.replace('-', '_')}", args.data_root / entry.data
+    run = config, "--resume", "--data-root", data, "--work-dir", folder / "run"
+    command("train", *run, *["--cfg-options", *options] if options else [])
+    card = "--terms", entry.terms + RESNET, "--credit", entry.credit
+    out = folder / f"{args.name}.safetensors"
+    command("publish", folder / "run", "--out", out, "--half", "--without-backbone", *card)
+
+
+if __name__ == "__main__":
+    main()
