@@ -2,19 +2,27 @@
 
 import statistics
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import torch
 from mmengine import Config
+from mmengine.registry import init_default_scope
+from mmengine.structures import PixelData
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from torch import Tensor
 
-from mmseg_moe.planning.recipe import STORED_BATCH
-from mmseg_moe.planning.speed import measure_speed
+from mmseg_moe.models import ExplainableHead
+from mmseg_moe.ops.arithmetic import fast_arithmetic
 from mmseg_moe.training.flags import load_config
 from mmseg_moe.training.run import train
 from mmseg_moe.weights import read_checkpoint
 from mmseg_moe.workflows.train import Wishes, write_config
 
 from .data_sets import data_folder
+from .measure import seconds
 from .record import Record, fill_in, markdown
 from .runs import parser_with_folders, run_folder
 
@@ -26,6 +34,7 @@ VARIANTS: dict[str, dict] = {
     "No gate": {"gate": None},
     "One expert": {"gate": None, "dilations": (2,), "image_expert": False},
     "No AHFA weights": {"adaptive": False},
+    "Neither weight": {"gate": None, "adaptive": False},
     NO_DECODER: {},
 }
 
@@ -34,7 +43,7 @@ def variant_config(planned: Path, variant: str) -> Config:
     """The plan of `train DATA`, with a short schedule and small crops."""
     cfg = load_config(planned, max_iters=STEPS)
     head, stored = cfg.model.decode_head, cfg.train_cfg.type == "StoredFeatureLoop"
-    head.update(VARIANTS[variant])
+    head.update({"gate": "prediction", "adaptive": True} | VARIANTS[variant])
     if variant == NO_DECODER:
         head.update(type="MoESPHead", in_channels=head.in_channels[-1], in_index=-1)
         del head["skip_channels"], head["logit_scale"]
@@ -60,8 +69,22 @@ def measure(planned: Path, variant: str, seed: int) -> dict:
 
 
 def step_times(planned: Path) -> dict:
-    models = {name: variant_config(planned, name).to_dict()["model"] for name in VARIANTS}
-    return {name: measure_speed(model, STORED_BATCH, 224).step for name, model in models.items()}
+    """The head's forward and backward pass, with its loss, on six crops of 224²."""
+    labels = torch.zeros(6, 1, 224, 224, dtype=torch.int64)
+    samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
+
+    def step(head: ExplainableHead, maps: list[Tensor]) -> None:
+        with fast_arithmetic("cpu"):
+            losses = head.loss(maps, samples, None)
+        losses["loss_ce"].backward()
+
+    jobs: dict[str, Callable] = {}
+    for name in VARIANTS:
+        model = MODELS.build(variant_config(planned, name).model)
+        with torch.no_grad(), fast_arithmetic("cpu"):
+            maps = model.extract_feat(torch.randn(6, 3, 224, 224))
+        jobs[name] = partial(step, model.decode_head, maps)
+    return seconds(jobs, "cpu", 20)
 
 
 def main() -> None:
@@ -69,6 +92,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", type=int, default=range(len(COLUMNS)), help="from 0")
     args, record = parser.parse_args(), Record("ablation")
     warnings.filterwarnings("ignore", module="mmseg|mmengine")
+    init_default_scope("mmseg")
     for backbone, name in (COLUMNS[at] for at in args.only):
         planned = run_folder(args.work_dir, "ablation", backbone, name) / "plan.py"
         if not planned.exists():
@@ -93,7 +117,7 @@ def main() -> None:
 
     times = record.find(variant="seconds a step")
     header = ["Head", *(f"{backbone}, {name}" for backbone, name in COLUMNS)]
-    header += [f"A step, {row['backbone']}" for row in times]
+    header += [f"Head's time, {row['backbone']}" for row in times]
     rows = [
         [variant, *(cell(*column, variant) for column in COLUMNS)]
         + [f"{row[variant] / row[WHOLE]:.2f}" for row in times]

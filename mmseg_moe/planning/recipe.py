@@ -56,9 +56,9 @@ def _inherited(base: dict, changes: dict) -> dict:
     return model
 
 
-def class_weights(pixels: np.ndarray) -> list[float]:
+def class_weights(pixels: np.ndarray, power: float = WEIGHT_POWER) -> list[float]:
     ratios = np.median(pixels[pixels > 0]) / np.maximum(pixels, 1)
-    return np.minimum(ratios**WEIGHT_POWER, MOST_WEIGHT).round(2).tolist()
+    return np.minimum(ratios**power, MOST_WEIGHT).round(2).tolist()
 
 
 def _model_changes(data: Description, family: Family, base: dict, weights: list[float]) -> dict:

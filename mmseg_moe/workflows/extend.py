@@ -32,6 +32,7 @@ from .score import stored_parts
 from .train import Wishes, run_planned, work_dir_for
 
 MINUTES = 3.0
+WEIGHT_POWER = 0.1  # half that of `train`, or the new classes take the old ones' pixels
 MOST_VALIDATED = 16  # the old model has to label these first
 _REST = ("other", "others", "rest", "none", "null", "void", "old", "unknown")
 
@@ -135,7 +136,9 @@ def _grown_model(old: Predictor, claims: list[int], classes: int, weights: list[
 def _recipe(data: Description, old: Predictor, claims: list[int], minutes: float) -> Recipe:
     assert old.input
     pixels = data.by_class(data.splits["train"])[0].sum(0)
-    weights = class_weights(np.array([pixels.sum() - pixels[claims].sum(), *pixels[claims]]))
+    weights = class_weights(
+        np.array([pixels.sum() - pixels[claims].sum(), *pixels[claims]]), WEIGHT_POWER
+    )
     model = _grown_model(old, claims, len(data.classes), weights)
     steps = [
         s
