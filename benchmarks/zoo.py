@@ -1,5 +1,6 @@
 """Train a model of the zoo, and publish it with its card. The same command resumes."""
 
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,14 @@ def label_photos(photos: Path, folder: Path) -> Path:
     return folder
 
 
+def adapt_card(card: Path, name: str, config: str) -> None:
+    """In the zoo, a model goes by its name, and has its training config."""
+    text = card.read_text("utf-8").partition("<!--")[0].replace(f"{name}.safetensors", name)
+    text = text.replace(f"{name}.py", f"[its config](../configs/{config}.py)")
+    line = f"python -m benchmarks.zoo {name} --data-root data"
+    card.write_text(f"{text}## Reproducing\n\n```sh\n{line}\n```\n", "utf-8")
+
+
 def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("name", choices=list(MODELS))
@@ -71,8 +80,10 @@ def main() -> None:
     run = config, "--resume", "--data-root", data, "--work-dir", folder / "run"
     command("train", *run, *["--cfg-options", *options] if options else [])
     card = "--terms", entry.terms + RESNET, "--credit", entry.credit
-    out = folder / f"{args.name}.safetensors"
+    shutil.rmtree(folder / "published", ignore_errors=True)
+    out = folder / "published" / f"{args.name}.safetensors"
     command("publish", folder / "run", "--out", out, "--half", "--without-backbone", *card)
+    adapt_card(out.with_suffix(".md"), args.name, config)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import yaml
 from prettytable import PrettyTable
 
-from .resources import ROOT
+from .resources import ROOT, ZOO
 
 
 def _load(name: str) -> dict:
@@ -18,11 +18,11 @@ def zoo_models() -> list[dict]:
 
 
 def zoo_table() -> str:
-    table = PrettyTable(["Name", "Data", "val mIoU", "MB", "Config"], align="l")
+    table = PrettyTable(["Name", "Data", "val mIoU", "MB", "Terms"], align="l")
     for model in zoo_models():
         results, size = model["Results"], (ROOT / model["Weights"]).stat().st_size
         score = results["Metrics"]["mIoU"]
         table.add_row(
-            [model["Name"], results["Dataset"], score, round(size / 1e6), model["Config"]]
+            [model["Name"], results["Dataset"], score, round(size / 1e6), model["License"]]
         )
-    return f"{table}\nCamVid is for non-commercial use (CC BY-NC 4.0), and so are these weights."
+    return f"{table}\nAll ask for credit, and NC means non-commercial. See {ZOO / 'README.md'}"

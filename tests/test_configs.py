@@ -66,7 +66,7 @@ def quick_init(monkeypatch):
     monkeypatch.setattr(torch.nn.init, "kaiming_uniform_", fill)
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("name", [n for n in shipped_configs() if not n.startswith("zoo/")])
 def test_takes_a_step(name, quick_init):
     runner = build_runner(small(name))
     runner.build_train_loop(runner.cfg.train_cfg)

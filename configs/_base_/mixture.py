@@ -30,6 +30,7 @@ model = dict(
     decode_head=dict(
         _delete_=True,
         type="UnlikeExpertsHead",
+        gate="prediction",  # on few images the ResNet trails, and would drag a plain mean down
         experts=dict(
             dinov2=dict(
                 **shared,

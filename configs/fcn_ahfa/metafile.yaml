@@ -22,6 +22,7 @@ Models:
       mIoU: 67.04
   Config: configs/fcn_ahfa/r18_camvid.py
   Weights: zoo/fcn-ahfa_r18_camvid.safetensors
+  License: CC BY-NC 4.0
 - Name: fcn-ahfa-baseline_r18_camvid
   In Collection: FCN-AHFA
   Results:

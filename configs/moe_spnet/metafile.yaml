@@ -23,6 +23,7 @@ Models:
       mIoU: 68.55
   Config: configs/moe_spnet/r18_camvid.py
   Weights: zoo/moe-spnet_r18_camvid.safetensors
+  License: CC BY-NC 4.0
 - Name: moe-spnet-plus_r18_camvid
   In Collection: MoE-SPNet
   Results:
@@ -32,6 +33,7 @@ Models:
       mIoU: 75.98
   Config: configs/moe_spnet/r18_camvid_plus.py
   Weights: zoo/moe-spnet-plus_r18_camvid.safetensors
+  License: CC BY-NC 4.0
 - Name: moe-spnet_r101_ade20k
   In Collection: MoE-SPNet
   Results:

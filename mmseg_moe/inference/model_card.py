@@ -6,6 +6,8 @@ from ..configs import typed_parts
 from ..weights.locate import PUBLISHED_NAME
 from .predictor import BasePredictor
 
+PARTS = "decode_head", "backbone"
+
 
 def _text(value: object) -> str:
     """Users' words, which Markdown must not act on."""
@@ -33,7 +35,8 @@ def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | N
     name = path.resolve().parent.name if path.name == PUBLISHED_NAME else path.name
     model = predictor.config["model"]
     kinds = {part["type"] for part in typed_parts(model)}
-    design = " on ".join(model[key]["type"] for key in ("decode_head", "backbone") if key in model)
+    parts = (model[key].get("backbones", [model[key]]) for key in PARTS if key in model)
+    design = " on ".join(" and ".join(part["type"] for part in own) for own in parts)
     data = (
         f"It was trained on {len(meta['data_fingerprint'])} images."
         if meta.get("data_fingerprint")

@@ -93,6 +93,15 @@ def test_the_graph_holds_all_preprocessing(name, options):
     assert_same(model, map(scene, [(33, 75), (240, 322), (128, 128)]))
 
 
+def test_backbones_at_two_scales():
+    vit = dict(type="DINOv2", arch=TINY_VIT, join_blocks=True)
+    backbone = dict(type="SideBySide", backbones=[vit, vit], scales=[1.3, None])
+    head = dict(type="MoESPPlusHead", in_channels=[64, 64], channels=8, num_classes=len(CLASSES))
+    model = predictor(head, backbone=backbone)
+    assert "any size" in export.export_onnx(model, "model.onnx")
+    assert_same(model, map(scene, [(33, 75), (120, 98)]))
+
+
 def test_bands_with_gaps():
     scaling = dict(type="ScaleBands", depth="float", ranges=[[0, 1], [-1, 1], [0, 9], [0, 2]])
     backbone = dict(TINY_RESNET, in_channels=4)

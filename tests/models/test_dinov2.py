@@ -45,6 +45,19 @@ def test_only_the_tuned_blocks_learn_at_any_size():
     assert all(".layer.2." in name or ".layernorm." in name for name in learning)
 
 
+def test_side_by_side_backbones_see_the_image_at_their_own_scales():
+    vit = dict(type="DINOv2", arch=TINY_VIT, join_blocks=True)
+    both = MODELS.build(dict(type="SideBySide", backbones=[vit, vit], scales=[None, 1.5]))
+    image = torch.randn(1, 3, 28, 70)
+    first, second = both.backbones
+    enlarged = F.interpolate(image, (48, 112), mode="bilinear")  # 42 and 105, rounded up
+    torch.testing.assert_close(both(image), (*first(image), *second(enlarged)))
+    (joined,), first.join_blocks = first(image), False
+    torch.testing.assert_close(joined, torch.cat(first(image), 1))
+    with pytest.raises(ValueError, match="for each backbone"):
+        MODELS.build(dict(type="SideBySide", backbones=[vit, vit], scales=[1]))
+
+
 def test_a_folder_of_another_model_is_refused(vit):
     os.mkdir("other")
     settings = {**json.loads((vit / "config.json").read_text()), "model_type": "vit"}

@@ -1,0 +1,58 @@
+# Paths start at the package's root.
+Collections:
+- Name: Zoo
+  License: Apache License 2.0
+  README: zoo/README.md
+  Frameworks:
+  - PyTorch
+Models:
+- Name: streets
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 82.14
+  Config: configs/zoo/streets.py
+  Weights: zoo/streets.safetensors
+  License: CC BY-NC 4.0
+- Name: streets-fast
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 78.39
+  Config: configs/zoo/streets_fast.py
+  Weights: zoo/streets-fast.safetensors
+  License: CC BY-NC 4.0
+- Name: clothes
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: Clothing Co-Parsing
+    Metrics:
+      mIoU: 25.59
+  Config: configs/zoo/clothes.py
+  Weights: zoo/clothes.safetensors
+  License: Apache-2.0
+- Name: facades
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: Building facades
+    Metrics:
+      mIoU: 56.09
+  Config: configs/zoo/facades.py
+  Weights: zoo/facades.safetensors
+  License: CC BY 4.0
+- Name: potholes
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: Potholes
+    Metrics:
+      mIoU: 73.78
+  Config: configs/zoo/potholes.py
+  Weights: zoo/potholes.safetensors
+  License: CC BY 4.0
