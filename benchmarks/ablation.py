@@ -46,7 +46,7 @@ def variant_config(planned: Path, variant: str) -> Config:
     head.update({"gate": "prediction", "adaptive": True} | VARIANTS[variant])
     if variant == NO_DECODER:
         head.update(type="MoESPHead", in_channels=head.in_channels[-1], in_index=-1)
-        del head["skip_channels"], head["logit_scale"]
+        del head["skip_channels"], head["logit_scale"], head["adaptive"]
         cfg.model.backbone.update({"detail_channels": None, "join_blocks": True} if stored else {})
     if stored:
         cfg.train_cfg.update(views=None, crop=12)

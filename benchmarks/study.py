@@ -1,5 +1,6 @@
 """mIoU against training time on four data sets: ours, and its peers. The same command resumes."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +54,9 @@ class Study:
         recipe.settings["optim_wrapper"] = {"optimizer": {"lr": rate}}
         config.parent.mkdir(parents=True, exist_ok=True)
         config.write_text(config_text(data, recipe, config), encoding="utf-8")
-        return self._scored(config, folder=folder)
+        result = self._scored(config, folder=folder)
+        shutil.rmtree(folder)  # dozens of runs' features would fill a disk
+        return result
 
     def peer(self, peer: str, minutes: int, power: int) -> dict:
         rate = float(f"{PEERS[peer][1] * RATE_STEP**power:.2g}")

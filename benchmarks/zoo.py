@@ -63,6 +63,7 @@ def adapt_card(card: Path, name: str, config: str) -> None:
     """In the zoo, a model goes by its name, and has its training config."""
     text = card.read_text("utf-8").partition("<!--")[0].replace(f"{name}.safetensors", name)
     text = text.replace(f"{name}.py", f"[its config](../configs/{config}.py)")
+    text = text.replace(repr(name), f'"{name}"')  # as ruff has it
     line = f"python -m benchmarks.zoo {name} --data-root data"
     card.write_text(f"{text}## Reproducing\n\n```sh\n{line}\n```\n", "utf-8")
 
