@@ -31,8 +31,8 @@ def _exp(x: Any) -> Any:
     rounder = 1.5 * 2**23 + 127  # adding it rounds to an integer and adds the exponent bias
     biased = x * (1 / math.log(2)) + rounder
     r = x - (biased - rounder) * math.log(2)
-    series = ((r * (1 / 720) + 1 / 120) * r + 1 / 24) * r + 1 / 6
-    return (((series * r + 1 / 2) * r + 1.0) * r + 1.0) * to_exponent(biased)
+    series = (r * 0.008290272 + 0.041898161) * r + 0.166676381  # a minimax fit
+    return (((series * r + 0.499991478) * r + 0.999999706) * r + 1.0) * to_exponent(biased)
 
 
 @numba.njit(inline="always", **OPTIONS)
@@ -125,20 +125,13 @@ def _row(
 
 
 @numba.njit(**OPTIONS)
-def _rows(
-    logits: Any,
-    target: Any,
-    weight: Any,
-    rows: Any,
-    columns: Any,
-    span: Any,
-    losses: Any,
-    grad: Any,
-) -> int:
+def _rows(given: Any, rows: Any, columns: Any, span: Any, losses: Any, grad: Any, seam: Any) -> int:
     """Output rows ``span[0]`` to ``span[1]`` of the batch. An empty ``grad`` means skip it.
 
-    ``logits`` and ``grad`` are (B·h)×w×K, and ``rows`` indexes them; the others are (B·H)×W.
+    The logits and ``grad`` are (B·h)×w×K, and ``rows`` indexes them; the others are (B·H)×W.
+    The first two rows of the gradient go to ``seam``, since the span before may share them.
     """
+    logits, target, weight = given
     stride = -(-logits.shape[2] // WIDTH) * WIDTH
     size, correct = logits.shape[1] * stride, 0
     grad_size = size if len(grad) else 0
@@ -147,10 +140,12 @@ def _rows(
     block = BLOCK * stride
     room = _aligned(block), _aligned(block), _aligned(BLOCK), _aligned(target.shape[1])
     top[:], bottom[:] = ABSENT, ABSENT
+    first, shared, carried = rows.low[span[0]], rows.high[span[0]], False
     for y in range(span[0], span[1]):
         low, high, v = rows.low[y], rows.high[y], rows.fraction[y]
         if y == span[0] or low != rows.low[y - 1]:
-            _pad(logits[low], top, stride)
+            if not carried:
+                _pad(logits[low], top, stride)
             _pad(logits[high], bottom, stride)
         for at in range(0, size, WIDTH):
             store(line, at, load(top, at) + (load(bottom, at) - load(top, at)) * v)
@@ -160,40 +155,28 @@ def _rows(
             store(top_grad, at, load(top_grad, at) + part * (F32(1) - v))
             store(bottom_grad, at, load(bottom_grad, at) + part * v)
             store(line_grad, at, filled(0.0))
-        if grad_size and (y + 1 == span[1] or low != rows.low[y + 1]):
-            _drain(top_grad, grad[low], stride)
-            _drain(bottom_grad, grad[high], stride)
+
+        following = rows.low[y + 1] if y + 1 < span[1] else -1
+        if following == low:
+            continue
+        carried = following == high  # this bottom row is the next top row
+        if grad_size:
+            _drain(top_grad, seam[low - first] if low <= shared else grad[low], stride)
+        if carried:
+            top, bottom, top_grad, bottom_grad = bottom, top, bottom_grad, top_grad
+        elif grad_size:
+            _drain(bottom_grad, seam[high - first] if high <= shared else grad[high], stride)
     return correct
 
 
 @numba.njit(parallel=True, **OPTIONS)
 def _all_rows(
-    logits: Any,
-    target: Any,
-    weight: Any,
-    rows: Any,
-    columns: Any,
-    spans: Any,
-    losses: Any,
-    grad: Any,
+    given: Any, rows: Any, columns: Any, spans: Any, losses: Any, grad: Any, seams: Any
 ) -> int:
     correct = 0
-    for task in numba.prange(len(spans) - 1):
-        # Neighbouring tasks share at most two rows of logits. Each task writes two rows further
-        # down than the one before, so that no two write to the same place.
-        own_grad = grad[2 * task :]
-        correct += _rows(logits, target, weight, rows, columns, spans[task:], losses, own_grad)
+    for task in numba.prange(len(seams)):
+        correct += _rows(given, rows, columns, spans[task:], losses, grad, seams[task])
     return correct
-
-
-def _fold_tasks(shifted: Tensor, spans: np.ndarray, rows: Axis) -> None:
-    """Move each task's rows of the gradient back up to where they belong."""
-    for task in range(1, len(spans) - 1):
-        start, stop = int(rows.low[spans[task]]), int(rows.high[spans[task + 1] - 1]) + 1
-        written = shifted[start + 2 * task : stop + 2 * task]
-        part = written.clone()
-        written.zero_()
-        shifted[start:stop] += part
 
 
 def evaluate(
@@ -217,15 +200,17 @@ def evaluate(
     tasks = min(threads, count)
     spans = np.arange(tasks + 1) * count // tasks
     losses = logits.new_zeros(target.shape)
-    grad = logits.new_zeros(batch * height + 2 * tasks if need_grad else 0, width, classes)
+    grad = logits.new_zeros(batch * height if need_grad else 0, width, classes)
+    seams = logits.new_zeros(tasks, 2, width, classes)
     weight = logits.new_empty(batch, target.shape[1], 0) if weight is None else weight.detach()
 
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     *given, written = (part.flatten(0, 1).numpy() for part in (logits, target, weight, losses))
-    correct = _all_rows(*given, rows, columns, spans, written, grad.numpy())
+    correct = _all_rows(tuple(given), rows, columns, spans, written, grad.numpy(), seams.numpy())
     if torch.get_num_threads() != threads:  # Numba's start-up resets a shared OpenMP runtime
         torch.set_num_threads(threads)
     if not need_grad:
         return losses, torch.tensor(correct), None
-    _fold_tasks(grad, spans, rows)
-    return losses, torch.tensor(correct), grad[: batch * height].view(logits.shape)
+    for seam, low, high in zip(seams, rows.low[spans[:-1]], rows.high[spans[:-1]], strict=True):
+        grad[low : high + 1] += seam[: high + 1 - low]
+    return losses, torch.tensor(correct), grad.view(logits.shape)
