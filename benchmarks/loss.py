@@ -82,7 +82,7 @@ def main() -> None:
         print(json.dumps(measure([kernel], device)))
         return
     print(hardware(device))
-    header = ["Classes", "Ratio", "Logits", "MMSeg, s", "`tiled`", f"`{kernel}`", "MB, against"]
+    header = ["Classes", "Ratio", "Logits", "MMSeg, s", "`tiled`", f"`{kernel}`", "MB: it, MMSeg"]
     rows = [
         [classes, f"{ratio}×", "trained" if trained else "random", f"{row['seconds']:.2f}"]
         + [f"{row['gains'][path]:.1f}×" for path in ("tiled", kernel)]
