@@ -50,7 +50,7 @@ MODELS = {
 
 
 def label_photos(photos: Path, folder: Path) -> Path:
-    if not (folder / "names.txt").exists():
+    if not (folder / "model-labelled.txt").exists():
         teacher = load_model("streets")
         labels, teacher.fast = ModelLabels(folder, teacher.palette), True
         for photo in sorted(photos.glob("*.jpg")):

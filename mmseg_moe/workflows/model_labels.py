@@ -31,7 +31,7 @@ class ModelLabels:
 
     def dataset(self) -> dict:
         """Settings for a data set of just what was added: an earlier attempt may have left more."""
-        listing = self.folder / "names.txt"
+        listing = self.folder / "model-labelled.txt"
         with atomic_write(listing) as stream:
             stream.write("\n".join(sorted(self.names)).encode(errors="surrogateescape"))
         return {

@@ -159,9 +159,9 @@ def test_a_mixture_trains_resumes_explains_and_publishes(gate):
         '_base_ = "./my.py"\n'
         "model = _base_.model\n"
         "model.backbone.backbones[0].update(arch=dict(width=16, depth=4, heads=2), init_cfg=None)\n"
-        "model.backbone.backbones[1].update(stem_channels=4, base_channels=4, init_cfg=None)\n"
+        "model.backbone.backbones[1].update(base_channels=16, init_cfg=None)\n"
         "model.decode_head.experts.dinov2.in_channels = [32, 64]\n"
-        "model.decode_head.experts.resnet.in_channels = [4, 8, 16]\n"
+        "model.decode_head.experts.resnet.in_channels = [16, 32, 64]\n"
     )
     assert cli("init --backbone mixture --out my.py", block_folder()) == 0
     assert cli(f"train tiny.py --max-iters 20 --cfg-options model.decode_head.gate={gate}") == 0
