@@ -14,6 +14,7 @@ from mmengine.logging import MMLogger
 from ..classification.data import class_names
 from ..classification.held_out import confusion_matrix
 from ..classification.superclasses import cluster_confusions, split_by_ancestor
+from ..compat.cpu_distributed import end_processes
 from ..configs import find_config, literal, read_config, shipped_configs
 from ..console import command, forget_notes, say, say_notes, say_table, show
 from ..data.classes import parse_value
@@ -43,7 +44,9 @@ from ..workflows.train import Wishes, train_config, train_data, work_dir_for, wr
 def run(args: Namespace) -> int | None:
     MMLogger.get_instance(uuid.uuid4().hex, log_level="ERROR")  # until a run opens its own log
     forget_notes()
-    return globals()[args.command](args)
+    status = globals()[args.command](args)
+    end_processes()
+    return status
 
 
 def _wishes(args: Namespace) -> Wishes:

@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 
 from mmengine.device import get_device
-from mmengine.dist import get_rank, init_dist, is_distributed
+from mmengine.dist import barrier, get_rank, init_dist, is_distributed
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import distributed, nn
 
@@ -26,6 +26,13 @@ def start_processes(launcher: str, dist_cfg: dict | None = None) -> None:
     else:
         init_dist(launcher, **dist_cfg)
     os.environ.setdefault("RANK", str(get_rank()))
+
+
+def end_processes() -> None:
+    """After a job that went well. A group that outlives Python can abort the process."""
+    if is_distributed():
+        barrier()
+        distributed.destroy_process_group()
 
 
 def wrap_for_cpu(model: nn.Module, find_unused_parameters: bool) -> MMDistributedDataParallel:
