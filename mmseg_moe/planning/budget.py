@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .batches import Batch
 from .description import Description
 from .scale import Scale
 from .speed import Speed
@@ -19,9 +20,10 @@ READ_SECONDS_PER_MEGAPIXEL = 0.025
 
 
 class Budget(NamedTuple):
-    """``validated`` is how many validation images the time allows."""
+    """The time allows ``possible`` steps, and ``validated`` validation images."""
 
     steps: int
+    possible: float
     views: int
     validated: int
     reason: str
@@ -36,13 +38,20 @@ def usable_seconds(data: Description, minutes: float) -> float:
     return max(USABLE * 60 * minutes - fixed, 20 * minutes)
 
 
+def _view_seconds(data: Description, speed: Speed, pixels: float, processes: int) -> float:
+    reading = READ_SECONDS_PER_MEGAPIXEL * _megapixels(data.splits["train"])
+    return (speed.storing(1.05 * pixels) + reading) / processes
+
+
 def fit_scale(
     data: Description, scale: Scale, speed: Speed, seconds: float, processes: int
 ) -> Scale:
     """Smaller, where the backbone could not otherwise see every image once."""
     for share in np.linspace(1, 0.1, 19):
-        cost = len(data.splits["train"]) * speed.storing(share * scale.pixels) / processes
-        if cost <= STORE_SHARE * seconds:
+        cost = len(data.splits["train"]) * _view_seconds(
+            data, speed, share * scale.pixels, processes
+        )
+        if cost <= 0.98 * STORE_SHARE * seconds:  # the area will be rounded
             break
     return scale.reduced(float(share))
 
@@ -57,8 +66,7 @@ def share_out(
     speed: Speed,
     seconds: float,
     *,
-    batch_pixels: int,
-    batch: int,
+    batch: Batch,
     stored: bool,
     readers: int,
     processes: int,
@@ -80,18 +88,18 @@ def share_out(
     views, step = 0, speed.step + LOOP_SECONDS
     if stored:
         view_pixels = min(scale.pixels, (scale.window or math.inf) ** 2)
-        cost = (speed.storing(1.05 * view_pixels) + reading) / processes
+        cost = _view_seconds(data, speed, view_pixels, processes)
         cover = images * math.ceil(scale.pixels / view_pixels)
         views = max(min(cover, int(STORE_SHARE * seconds / cost)), 1)
         views = max(views, cover * min(MOST_VIEWS, int(EXTRA_VIEWS_SHARE * seconds / cost / cover)))
         left = max(left - views * cost, 0.2 * seconds)
     else:
-        loading = batch * (reading + 0.004)
+        loading = batch.size * (reading + 0.004)
         step = max(step, loading / readers) if readers else step + loading
-    enough = max(1000, MOST_EPOCHS * images * scale.pixels / (batch_pixels * processes))
+    enough = max(1000, MOST_EPOCHS * images * scale.pixels / (batch.pixels * processes))
     reason = (
         "more would only memorise so few images"
         if enough < left / step
         else f"{1000 * step:.0f} ms each here"
     )
-    return Budget(_rounded(min(left / step, enough)), views, validated, reason)
+    return Budget(_rounded(min(left / step, enough)), left / step, views, validated, reason)

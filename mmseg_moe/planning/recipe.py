@@ -13,7 +13,8 @@ from mmengine.dist import get_world_size
 from ..configs import read_config, typed_parts
 from ..errors import InputError
 from ..layers.vision_transformer import PATCH
-from .budget import VALIDATIONS, fit_scale, share_out, usable_seconds
+from .batches import WANTED_STEPS, Batch, choices, largest_in_time
+from .budget import VALIDATIONS, Budget, fit_scale, share_out, usable_seconds
 from .description import Description
 from .families import DINOV2, Family
 from .scale import Scale, choose_scale
@@ -23,7 +24,6 @@ DEFAULT_MINUTES = 10.0
 TUNING_MINUTES = 120  # on a CPU, a shorter run does better with the backbone frozen
 WEIGHT_POWER, MOST_WEIGHT = 0.2, 4.0
 SPARSE_SHARE = 0.02
-STORED_CROP, STORED_BATCH = 16, 6
 
 
 @dataclass
@@ -61,7 +61,9 @@ def class_weights(pixels: np.ndarray, power: float = WEIGHT_POWER) -> list[float
     return np.minimum(ratios**power, MOST_WEIGHT).round(2).tolist()
 
 
-def _model_changes(data: Description, family: Family, base: dict, weights: list[float]) -> dict:
+def _model_changes(
+    data: Description, family: Family, base: dict, weights: list[float], tuned: bool
+) -> dict:
     head = merged(base, family.model)["decode_head"]
     losses = head.get("loss_decode") or [{"type": "UpsampleCrossEntropyLoss"}]
     for loss in typed_parts(losses):
@@ -78,7 +80,12 @@ def _model_changes(data: Description, family: Family, base: dict, weights: list[
             "bgr_to_rgb": False,
         }
         changes = merged(changes, _each_backbone(merged(base, changes), partial(_for_bands, bands)))
-    return changes
+    return merged(changes, _each_backbone(merged(base, changes), _tuned)) if tuned else changes
+
+
+def weight_power(steps: float) -> float:
+    """Rare classes are learnt last, so in few steps they need up to twice the help."""
+    return WEIGHT_POWER * float(np.clip((WANTED_STEPS / steps) ** 0.5, 1, 2))
 
 
 def _each_backbone(model: dict, change: Callable[[dict], dict]) -> dict:
@@ -103,6 +110,31 @@ def _describe_scale(data: Description, scale: Scale) -> str:
     return f"{usual[1]}×{usual[0]} is seen at {width}×{height}: {scale.reason}"
 
 
+def _fit_to_time(
+    data: Description,
+    scale: Scale,
+    model: dict,
+    minutes: float,
+    images: int,
+    stored: bool,
+    tuned: bool,
+) -> tuple[Scale, Batch, int, Budget]:
+    """The third is the number of the loader's worker processes."""
+    on_gpu, processes = get_device() == "cuda", get_world_size()
+    readers = min(8, (os.cpu_count() or 1) // processes - 1) if on_gpu else 0
+    batches = choices(scale, stored=stored, tuned=tuned, on_gpu=on_gpu)
+    seconds, speed = usable_seconds(data, minutes), measure_speed(model, *batches[0][:2])
+    scale = fit_scale(data, scale, speed, seconds, processes) if stored else scale
+    share = partial(
+        share_out, data, scale, seconds=seconds, stored=stored, readers=readers,
+        processes=processes, images=images,
+    )  # fmt: skip
+    batch = largest_in_time(batches, share(speed, batch=batches[0]).possible)
+    if batch != batches[0]:
+        speed = speed._replace(step=measure_speed(model, batch.size, batch.crop).step)
+    return scale, batch, readers, share(speed, batch=batch)
+
+
 def schedule(recipe: Recipe, steps: int, loop: dict) -> None:
     every = -(-steps // VALIDATIONS)
     recipe.settings["train_cfg"] = {**loop, "max_iters": steps, "val_interval": every}
@@ -120,36 +152,28 @@ def make_recipe(
     if not 0 < minutes < 1e6:
         raise InputError(f"--minutes must be more than 0, got {minutes}")
     family = family or DINOV2
-    on_gpu, processes = get_device() == "cuda", get_world_size()
+    on_gpu = get_device() == "cuda"
     tuned = family.foundation and (on_gpu or minutes >= TUNING_MINUTES)
     stored = family.foundation and not tuned
-    recipe, scale = Recipe(family.base), choose_scale(data, family)
+    recipe = Recipe(family.base)
     pixels = data.by_class(data.splits["train"])[0].sum(0)
     if not pixels.any():
         raise InputError(f"Every labelled pixel of {data.root} is void")
-    weights, sparse = class_weights(pixels), 1 - pixels.max() / pixels.sum() < SPARSE_SHARE
-    on_object = 0.5 if sparse else 0.2
-
-    base = read_config(family.base).to_dict()["model"]
-    model = _model_changes(data, family, base, weights)
+    base, images = (
+        read_config(family.base).to_dict()["model"],
+        len(data.splits["train"]) + extra_images,
+    )
+    timed = _inherited(base, _model_changes(data, family, base, class_weights(pixels), tuned))
+    scale, batch, readers, budget = _fit_to_time(
+        data, choose_scale(data, family), timed, minutes, images, stored, tuned
+    )
+    weights = class_weights(pixels, weight_power(budget.possible))
+    model = _model_changes(data, family, base, weights, tuned)
+    sparse = 1 - pixels.max() / pixels.sum() < SPARSE_SHARE
+    on_object = max(batch.on_object, 0.5 * bool(sparse))
     if tuned:
-        model = merged(model, _each_backbone(merged(base, model), _tuned))
         rates = {"custom_keys": {".vit.": {"lr_mult": 0.02}}}
         recipe.settings["optim_wrapper"] = {"optimizer": {"lr": 1.5e-3}, "paramwise_cfg": rates}
-    side = PATCH * STORED_CROP if stored else (448 if on_gpu else 336) if tuned else 256
-    crop = min(side, max(scale.multiple, int(scale.pixels**0.5) // scale.multiple * scale.multiple))
-    batch = STORED_BATCH if stored else 8 if on_gpu or crop <= 128 else 4
-    readers = min(8, (os.cpu_count() or 1) // processes - 1) if on_gpu else 0
-    speed, seconds = (
-        measure_speed(_inherited(base, model), batch, crop),
-        usable_seconds(data, minutes),
-    )
-    scale = fit_scale(data, scale, speed, seconds, processes) if stored else scale
-    images = len(data.splits["train"]) + extra_images
-    budget = share_out(
-        data, scale, speed, seconds, batch_pixels=batch * crop**2, batch=batch, stored=stored,
-        readers=readers, processes=processes, images=images,
-    )  # fmt: skip
 
     if scale.window:  # a larger input would be unlike anything that it has seen
         window = min(scale.window, max(scale.size_for(*data.splits["train"][0].size)))
@@ -158,7 +182,7 @@ def make_recipe(
         model["test_cfg"] = {"slide_above": round(1.5 * window**2), **sizes}
     light = 1.0 if data.kind in (None, (1, "8-bit")) else 0.25  # a measurement means its value
     spread = 1.5 if not stored else 1.3 if budget.views >= 2 * images else 1.1
-    part = {"window": scale.window if stored else crop, "on_object": on_object}
+    part = {"window": scale.window if stored else batch.crop, "on_object": on_object}
     varied = {
         **scale.step,
         "ratio_range": (round(1 / spread, 2), spread),
@@ -170,10 +194,14 @@ def make_recipe(
         {"type": "Relight", "strength": light},
     ]
     recipe.test_steps, recipe.settings["model"] = [scale.step], model
-    recipe.loader = {"batch_size": batch, "num_workers": readers, "persistent_workers": readers > 0}
+    recipe.loader = {
+        "batch_size": batch.size,
+        "num_workers": readers,
+        "persistent_workers": readers > 0,
+    }
     loop: dict = {"type": "ResumableTrainLoop"}
     if stored:
-        loop = {"type": "StoredFeatureLoop", "views": budget.views, "crop": crop // PATCH}
+        loop = {"type": "StoredFeatureLoop", "views": budget.views, "crop": batch.crop // PATCH}
         loop.update(on_object=on_object, relight=light)
     schedule(recipe, budget.steps, loop)
 
@@ -183,6 +211,11 @@ def make_recipe(
             f"frozen, and run once for each of {budget.views} views, which leaves the "
             "time to the head"
         )
+        if budget.views < images:
+            backbone = (
+                f"frozen, with time for only {budget.views} of the {images} training images; "
+                "more --minutes would use the rest"
+            )
     elif tuned:
         backbone = (
             f"tuned with the head, since {'there is a GPU' if on_gpu else 'the budget is long'}"
@@ -192,7 +225,7 @@ def make_recipe(
         "Backbone": backbone,
         "Balance": (
             f"class weights of {min(weights):g} to {max(weights):g}, by rarity; {on_object:.0%} "
-            f"of the {crop}² crops seek out a class"
+            f"of the {batch.crop}² crops seek out a class"
         )
         + ", since labels are sparse" * bool(sparse),
         "Budget": f"{minutes:g} min gives {budget.steps} steps: {budget.reason}",

@@ -52,7 +52,7 @@ class Scale:
 
     def reduced(self, share: float) -> "Scale":
         share = max(share, self.least)
-        if share > 0.9 or not self.area:
+        if share >= 1 or not self.area:
             return self
         reason = f"{self.reason}; less than that, to fit the time"
         return replace(self, area=int(round(self.area * share, -3)), reason=reason)

@@ -18,10 +18,11 @@ from ..files import Output
 from ..inference import Predictor, load_model
 from ..layers.vision_transformer import PATCH
 from ..pictures.label_maps import distinct_colours
+from ..planning.batches import STORED
 from ..planning.budget import share_out, usable_seconds
 from ..planning.config_file import config_text, model_literal, path_literal
 from ..planning.description import Description, describe
-from ..planning.recipe import STORED_BATCH, STORED_CROP, Recipe, class_weights, schedule
+from ..planning.recipe import Recipe, class_weights, schedule
 from ..planning.scale import Scale
 from ..planning.speed import measure_speed
 from ..training.flags import Flags
@@ -157,16 +158,13 @@ def _recipe(data: Description, old: Predictor, claims: list[int], minutes: float
     scale = Scale(
         int(np.prod(size)) if by_area else None, factor, 28 if stored else 16, native, 1, ""
     )
-    crop = min(
-        PATCH * STORED_CROP, max(1, int(scale.pixels**0.5) // scale.multiple) * scale.multiple
-    )
+    batch = STORED[0].within(scale)
     budget = share_out(
         replace(data, splits={**data.splits, "val": data.splits["val"][:MOST_VALIDATED]}),
         scale,
-        measure_speed(model, STORED_BATCH, crop),
+        measure_speed(model, batch.size, batch.crop),
         0.85 * usable_seconds(data, minutes),
-        batch_pixels=STORED_BATCH * crop**2,
-        batch=STORED_BATCH,
+        batch=batch,
         stored=stored,
         readers=0,
         processes=1,
@@ -178,7 +176,7 @@ def _recipe(data: Description, old: Predictor, claims: list[int], minutes: float
         test_steps=steps,
         validated=budget.validated,
     )
-    window = scale.window if stored else crop
+    window = scale.window if stored else batch.crop
     varied = {
         **scale.step,
         "ratio_range": (0.85, 1.15),
@@ -190,11 +188,11 @@ def _recipe(data: Description, old: Predictor, claims: list[int], minutes: float
         {"type": "RandomFlip", "prob": 0.5},
         {"type": "Relight", "strength": light},
     ]
-    recipe.loader = {"batch_size": STORED_BATCH}
+    recipe.loader = {"batch_size": batch.size}
     loop = {
         "type": "StoredFeatureLoop",
         "views": budget.views,
-        "crop": crop // PATCH,
+        "crop": batch.crop // PATCH,
         "on_object": 0.5,
         "relight": light,
     }

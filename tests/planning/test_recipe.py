@@ -5,12 +5,15 @@ import pytest
 from PIL import Image
 from support import block_folder, blocks, cli, save
 
+from mmseg_moe.planning import speed
 from mmseg_moe.planning.description import Reading, describe
-from mmseg_moe.planning.families import DINOV2
-from mmseg_moe.planning.recipe import class_weights, make_recipe
+from mmseg_moe.planning.families import DINOV2, FAMILIES
+from mmseg_moe.planning.recipe import class_weights, make_recipe, weight_power
 from mmseg_moe.planning.scale import choose_scale
 from mmseg_moe.training.flags import load_config
 from mmseg_moe.weights import read_checkpoint
+
+TINY = "train data --backbone tiny --max-iters 1 --cfg-options"
 
 
 def scale_of(root):
@@ -70,6 +73,46 @@ def test_minutes_become_steps_and_a_long_budget_tunes_the_backbone(monkeypatch):
     assert long["model"]["backbone"]["tuned_blocks"] == 12 and "views" not in long["train_cfg"]
 
 
+@pytest.fixture
+def slow_machine(monkeypatch):
+    """A step takes a second for each million pixels."""
+
+    def measure(model, batch, crop, device):
+        return speed.Speed(0.5, 0.5, batch * crop**2 / 1e6, 384)
+
+    monkeypatch.setattr(speed, "_measure", measure)
+    monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
+    monkeypatch.setattr("mmseg_moe.planning.recipe.get_device", lambda: "cpu")
+    return describe(resized("data", [(480, 320)] * 40), Reading())
+
+
+def test_a_short_budget_takes_smaller_steps_and_still_fits(slow_machine):
+    for minutes, shape in ((20, (6, 16, 0.2)), (8, (4, 14, 0.4)), (2, (4, 10, 0.6))):
+        recipe = make_recipe(slow_machine, minutes=minutes)
+        loop, batch = recipe.settings["train_cfg"], recipe.loader["batch_size"]
+        assert (batch, loop["crop"], loop["on_object"]) == shape
+        spent = loop["max_iters"] * batch * (14 * loop["crop"]) ** 2 / 1e6
+        assert 0.3 < spent / (60 * minutes) < 0.8
+    plans = (make_recipe(slow_machine, FAMILIES["r18-fast"], minutes) for minutes in (20, 6, 2))
+    assert [plan.train_steps[0]["window"] for plan in plans] == [256, 192, 128]
+
+
+def test_rare_classes_weigh_more_in_few_steps():
+    powers = [weight_power(steps) for steps in (20, 375, 960, 1500, 9000)]
+    assert powers == pytest.approx([0.4, 0.4, 0.25, 0.2, 0.2])
+
+
+def test_the_plan_sees_every_image_or_says_how_many(slow_machine):
+    images, outcomes = len(slow_machine.splits["train"]), set()
+    for minutes in np.linspace(0.5, 2, 16):
+        recipe = make_recipe(slow_machine, minutes=minutes)
+        views = recipe.settings["train_cfg"]["views"]
+        outcomes.add(partly := f"only {views} of the {images}" in recipe.reasons["Backbone"])
+        assert partly == (views < images)
+        assert not partly or recipe.test_steps[0]["area"] < 320**2
+    assert outcomes == {True, False}
+
+
 def test_init_writes_the_plan_that_train_follows(vit):
     block_folder()
     assert cli("init data --out my.py --backbone", vit) == 0
@@ -117,6 +160,10 @@ def test_fine_tuning_keeps_a_model_of_several_backbones_whatever_its_widths(vit)
         ("train data --backbone vit", "--backbone takes"),
         ("train data --work-dir data/run", "inside the data"),
         ("train moe_spnet/r18_camvid --minutes 3", "--minutes is for a data folder"),
+        (f"{TINY} model.decode_head.type=MoEHead", "MoEHead is not in the"),
+        (f"{TINY} model.decode_head.chanels=4", "unexpected keyword argument 'chanels'"),
+        (f"{TINY} optim_wrapper.optimizer.rate=1", "unexpected keyword argument 'rate'"),
+        (f"{TINY} train_dataloader.dataset.pipeline.2.aera=1", "keyword argument 'aera'"),
         ("train dta", "neither a data folder nor a config"),
     ],
 )
