@@ -198,6 +198,7 @@ def name_classes(
         classes = list(dict.fromkeys(classes))
         pairs: Mapping = list(zip(found.values, targets, strict=True))
         if not isinstance(found.values[0], str):
+            void = list(dict.fromkeys([*void, *found.void]))
             kept = [[v for v, target in pairs if target == c and v not in void] for c in classes]
             pairs = MaskValues(masks).mapping(classes, kept, void)
     elif any(mask.names is not None for mask in masks):

@@ -42,6 +42,7 @@ class Samples:
         notes: What was left out or assumed, for the user to read.
         classes: The names that the data gives, in its order.
         values: Each class's value in the labels, where the data says.
+        void: The values that it says to ignore.
         unlabelled: Images that have no label.
     """
 
@@ -51,6 +52,7 @@ class Samples:
     format: str = "images and masks"
     classes: list[str] | None = None
     values: list[Value] | None = None
+    void: list[Value] = field(default_factory=list)
     unlabelled: list[str] = field(default_factory=list)
 
 

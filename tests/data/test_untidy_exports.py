@@ -218,3 +218,40 @@ def test_a_tilted_copy_does_not_validate_its_source(angle):
         save(f"data/masks/val/{name}.png", bars(1))
     val = describe("data", Reading()).splits["val"]
     assert sorted(Path(item.sample.image).stem for item in val) == ["0", "1", "2_rot1"]
+
+
+def semantic_yolo(settings, values):
+    for place in ("first", "second"):
+        for number in range(3):
+            photo(f"images/{place}/{number}.jpg")
+            save(f"data/drawn/{place}/{number}.png", bars(*values))
+    write("data.yaml", f"train: images/first\nval: images/second\nmasks_dir: drawn\n{settings}")
+    return describe("data", Reading())
+
+
+@pytest.mark.parametrize(
+    ("settings", "values", "meanings"),
+    [
+        ("names: [no, car]", (1, 255), {0: "no", 1: "car", 255: None}),
+        ("names: {0: crack}", (1,), {0: "background", 1: "crack"}),
+        ("names: [crack]", (255,), {0: "background", 255: "crack"}),
+        (
+            "names: [road, car]\nlabel_mapping: {-1: ~, 0: ignore_label, 7: 0, 26: 1, 27: 1}",
+            (7, 26, 27),
+            {0: None, 7: "road", 1: "car", 26: "car", 27: "car"},
+        ),
+    ],
+)
+def test_semantic_yolo_takes_names_splits_and_mapping_from_its_yaml(settings, values, meanings):
+    data = semantic_yolo(settings, values)
+    assert dict(data.mask_values) == meanings
+    assert data.classes == list(dict.fromkeys(filter(None, meanings.values())))
+    assert [item.sample.name for item in data.splits["val"]] == [
+        f"images/second/{number}" for number in range(3)
+    ]
+
+
+@pytest.mark.parametrize("mapping", ["{1: 5}", "{1: car}", "[1, 2]"])
+def test_a_bad_label_mapping_is_named(mapping):
+    with pytest.raises(InputError, match="data.yaml: label_mapping is malformed"):
+        semantic_yolo(f"names: [road, car]\nlabel_mapping: {mapping}", (1,))

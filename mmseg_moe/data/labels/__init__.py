@@ -8,13 +8,13 @@ from ...files import text_digest
 from ..problems import counted, refuse
 from ..samples import Samples
 from ..survey import file_stamp
-from . import coco, cvat, label_studio, labelme, mask_folders, roboflow, voc, yolo
+from . import coco, cvat, label_studio, labelme, mask_folders, roboflow, voc, yolo, yolo_masks
 from .folder import Folder
 from .zips import unpacked
 
 # Where a folder holds several, the first that labels most images is read. Masks come first, being
 # what shapes become.
-FORMATS = (voc, roboflow, mask_folders, coco, cvat, label_studio, labelme, yolo)
+FORMATS = (voc, roboflow, yolo_masks, mask_folders, coco, cvat, label_studio, labelme, yolo)
 IN_JSON = (coco, label_studio, labelme)
 _last: dict[str, Samples] = {}
 
