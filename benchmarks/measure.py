@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 
+from mmseg_moe.ops.arithmetic import has_fast_bfloat16
+
 
 def hardware(device: str = "cpu") -> str:
     if device == "cuda":
@@ -17,7 +19,8 @@ def hardware(device: str = "cpu") -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     name = model[1] if model else platform.machine()
-    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    name += " with bf16" if has_fast_bfloat16("cpu") else " without bf16"
+    return f"{name}, {torch.get_num_threads()} thread(s), torch {torch.__version__}"
 
 
 def seconds(jobs: Mapping[str, Callable], device: str, rounds: int) -> dict[str, float]:

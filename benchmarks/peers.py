@@ -6,13 +6,13 @@ from mmseg_moe.planning.families import DINOV2, FAMILIES, Family
 
 COMMON = {"_delete_": True, "norm_cfg": {"type": "BN"}}
 ON_DINOV2 = {"detail_channels": None}
-# DeepLabV3+ is as in MMSeg's ResNet-18 configs, less the auxiliary head. The other two are
-# narrower than MMSeg's 512, which would take few steps in minutes.
+# DeepLabV3+ has the widths of MMSeg's ResNet-18 configs, and no auxiliary head. It runs at stride
+# 16, not 8, and the other two are narrower than MMSeg's 512: else they take few steps in minutes.
 DEEPLAB = {
-    "backbone": {"strides": (1, 2, 1, 1), "dilations": (1, 1, 2, 4), "contract_dilation": True},
+    "backbone": {"strides": (1, 2, 2, 1), "dilations": (1, 1, 1, 2), "contract_dilation": True},
     "decode_head": {
         **COMMON, "type": "DepthwiseSeparableASPPHead", "in_channels": 512, "in_index": 3,
-        "channels": 128, "dilations": (1, 12, 24, 36), "c1_in_channels": 64, "c1_channels": 12,
+        "channels": 128, "dilations": (1, 6, 12, 18), "c1_in_channels": 64, "c1_channels": 12,
     },
 }  # fmt: skip
 FCN = {
@@ -33,7 +33,7 @@ UPERNET = {
 
 # Each with the learning rate that its search starts from.
 PEERS: dict[str, tuple[Family, float]] = {
-    "DeepLabV3+, ResNet-18": (replace(FAMILIES["r18"], model=DEEPLAB), 2e-4),
+    "DeepLabV3+, ResNet-18": (replace(FAMILIES["r18"], model=DEEPLAB), 6e-4),
     "FCN, DINOv2": (replace(DINOV2, model=FCN), 2e-3),
     "UPerNet, DINOv2": (replace(DINOV2, model=UPERNET), 2e-3),
 }

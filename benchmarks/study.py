@@ -4,22 +4,24 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from matplotlib.figure import Figure
+from torch import Tensor
 
+from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.planning.config_file import config_text
 from mmseg_moe.planning.description import Reading, describe
 from mmseg_moe.planning.recipe import make_recipe
-from mmseg_moe.training.run import run_test
+from mmseg_moe.training.feature_store import content_key
+from mmseg_moe.training.run import build_test_runner
 from mmseg_moe.weights import read_checkpoint, run_checkpoints
 from mmseg_moe.workflows.score import scoring_config
 
 from .data_sets import FOUR, data_folder
+from .measure import hardware
 from .peers import PEERS
-from .record import ROOT, Record, fill_in, markdown
-from .runs import parser_with_folders, run_folder, timed_run
+from .record import ROOT, Record, fill_in
+from .runs import command, parser_with_folders, run_folder, timed_run
+from .study_tables import LONG, OURS, SHORT, plot, rates_table, scores_table
 
-OURS, SHORT, LONG = "mmseg-moe", 2, 10
 LARGE = "CamVid-20-large"  # ours alone, to show that size costs nothing
 RATE_STEP = 3
 PEERS_ALLOWANCE = 1.1  # so that a noisy plan never leaves one less time than ours
@@ -27,41 +29,64 @@ PEERS_ALLOWANCE = 1.1  # so that a noisy plan never leaves one less time than ou
 
 class Study:
     def __init__(self, record: Record, name: str, data_root: Path, work_dir: Path) -> None:
-        self.record, self.name, self.work_dir = record, name, work_dir
+        self.name, self.work_dir = name, work_dir
         self.data = data_folder(name, data_root, work_dir)
+        self.once = partial(record.once, data=name, hardware=hardware())
+        self.find = partial(record.find, data=name, hardware=hardware())
+        self._features: dict[str, Tensor] = {}
 
-    def _scored(self, *arguments: object, folder: Path) -> dict:
-        facts, run = timed_run("train", *arguments, folder=folder), folder / "run"
+    def _recalled(self, network: PublishedViT, image: Tensor) -> Tensor:
+        key = content_key(str(network.blocks), image)
+        if key not in self._features:
+            self._features[key] = network.compute(image)
+        return self._features[key]
+
+    def _scores(self, run: Path) -> dict:
+        """On every validation image, where a short run had time for only some."""
         meta = read_checkpoint(run).meta
         score = meta["scores"]["mIoU"]
         if meta["scored_images"] < len(describe(self.data, Reading()).splits["val"]):
             cfg = scoring_config(self.data, str(run), Reading())
-            cfg.update(work_dir=str(folder / "test"), log_level="ERROR")
-            score = run_test(cfg, run)["mIoU"]
-        steps = read_checkpoint(run_checkpoints(run)[0]).meta["iter"]
-        return {"mIoU": score, "steps": steps, **facts}
+            cfg.update(work_dir=str(run.parent / "test"), log_level="ERROR")
+            runner = build_test_runner(cfg, run)
+            for network in runner.model.modules():
+                if isinstance(network, PublishedViT) and network.frozen:
+                    network.recall = partial(self._recalled, network)
+            score = runner.test()["mIoU"]
+        return {"mIoU": score, "steps": read_checkpoint(run_checkpoints(run)[0]).meta["iter"]}
 
-    def ours(self, minutes: int) -> dict:
+    def _train_ours(self, minutes: int) -> dict:
         options = () if minutes == LONG else ("--minutes", minutes)
         folder = run_folder(self.work_dir, "train", self.name, *options)
-        job = partial(self._scored, self.data, *options, folder=folder)
-        return self.record.once(job, data=self.name, model=OURS, minutes=minutes)
+        facts = timed_run("train", self.data, *options, folder=folder)
+        return {**self._scores(folder / "run"), **facts}
+
+    def ours(self, minutes: int) -> dict:
+        return self.once(partial(self._train_ours, minutes), model=OURS, minutes=minutes)
+
+    def peer_folder(self, peer: str, minutes: int) -> Path:
+        return run_folder(self.work_dir, "peer", self.name, peer, minutes)
 
     def _train_peer(self, peer: str, minutes: int, rate: float) -> dict:
-        folder = run_folder(self.work_dir, "peer", self.name, peer, minutes, rate)
-        config, data = folder.parent / "peer.py", describe(self.data, Reading())
-        recipe = make_recipe(data, PEERS[peer][0], PEERS_ALLOWANCE * minutes)
-        recipe.settings["optim_wrapper"] = {"optimizer": {"lr": rate}}
-        config.parent.mkdir(parents=True, exist_ok=True)
-        config.write_text(config_text(data, recipe, config), encoding="utf-8")
-        result = self._scored(config, folder=folder)
-        shutil.rmtree(folder)  # dozens of runs' features would fill a disk
-        return result
+        """Every rate gets the same plan. The first is timed, and stores features for the rest."""
+        folder = self.peer_folder(peer, minutes)
+        config, run = folder / "peer.py", folder / "run"
+        timed = not any("seconds" in row for row in self.find(model=peer, minutes=minutes))
+        if timed or not config.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            data = describe(self.data, Reading())
+            recipe = make_recipe(data, PEERS[peer][0], PEERS_ALLOWANCE * minutes)
+            folder.mkdir(parents=True, exist_ok=True)
+            config.write_text(config_text(data, recipe, config), encoding="utf-8")
+        shutil.rmtree(run, ignore_errors=True)
+        options = "--work-dir", run, "--cfg-options", f"optim_wrapper.optimizer.lr={rate}"
+        facts = command("train", config, *options, cache=folder / "cache")
+        return {**self._scores(run), **(facts if timed else {})}
 
     def peer(self, peer: str, minutes: int, power: int) -> dict:
         rate = float(f"{PEERS[peer][1] * RATE_STEP**power:.2g}")
         job = partial(self._train_peer, peer, minutes, rate)
-        return self.record.once(job, data=self.name, model=peer, minutes=minutes, lr=rate)
+        return self.once(job, model=peer, minutes=minutes, lr=rate)
 
     def best_power(self, peer: str) -> int:
         """Climb until the rates on both sides are no better."""
@@ -73,37 +98,6 @@ class Study:
             power = best
 
 
-def best_run(record: Record, name: str, model: str, minutes: int) -> dict | None:
-    runs = record.find(data=name, model=model, minutes=minutes)
-    return max(runs, key=lambda row: row["mIoU"], default=None)
-
-
-def table(record: Record) -> str:
-    rows = []
-    for model in (OURS, *PEERS):
-        for minutes in (SHORT, LONG):
-            runs = [best_run(record, name, model, minutes) for name in FOUR]
-            cells = [f"{run['mIoU']:.1f} in {run['seconds']} s" if run else "" for run in runs]
-            scores = [run["mIoU"] for run in runs if run]
-            mean = f"{np.mean(scores):.1f}" if len(scores) == len(FOUR) else ""
-            rows += [[model, minutes, *cells, mean]] * bool(scores)
-    return markdown(["Model", "Minutes", *FOUR, "Mean"], rows)
-
-
-def plot(record: Record, path: Path) -> None:
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(FOUR)), FOUR, strict=True):
-        for model in (OURS, *PEERS):
-            runs = list(filter(None, (best_run(record, name, model, m) for m in (SHORT, LONG))))
-            axes.plot(
-                [r["seconds"] / 60 for r in runs], [r["mIoU"] for r in runs], "o-", label=model
-            )
-        axes.set(title=name, xlabel="Minutes of training", xlim=(0, None))
-    figure.supylabel("Validation mIoU", fontsize="medium")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    figure.savefig(path, dpi=90)
-
-
 def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", nargs="+", choices=[*FOUR, LARGE], default=[*FOUR, LARGE])
@@ -111,12 +105,16 @@ def main() -> None:
     args, record = parser.parse_args(), Record("study")
     for name in args.only:
         study = Study(record, name, args.data_root, args.work_dir)
-        for minutes in (LONG, SHORT)[: 1 + (name != LARGE)] if OURS in args.models else ():
+        for minutes in (SHORT, LONG)[name == LARGE :] if OURS in args.models else ():
             study.ours(minutes)
         for peer in (model for model in args.models if model in PEERS and name != LARGE):
             study.peer(peer, LONG, study.best_power(peer))
-    fill_in("results.md", {"study": table(record)})
-    plot(record, ROOT / "docs/study.png")
+            for minutes in (SHORT, LONG):  # dozens of runs' features would fill a disk
+                shutil.rmtree(study.peer_folder(peer, minutes), ignore_errors=True)
+    machines = sorted({row["hardware"] for row in record.find()}, key=lambda m: m != hardware())
+    tables = [f"{machine}:\n\n{scores_table(record, machine)}" for machine in machines]
+    fill_in("results.md", {"study": "\n\n".join(tables), "rates": rates_table(record, hardware())})
+    plot(record, hardware(), ROOT / "docs/study.png")
 
 
 if __name__ == "__main__":
