@@ -36,10 +36,10 @@ def seconds(jobs: Mapping[str, Callable], device: str, rounds: int) -> dict[str,
     return best
 
 
-def status_megabytes(field: str) -> float:
-    match = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert match
-    return int(match[1]) * 1024 / 1e6
+def status_megabytes(field: str, process: int | str = "self") -> float:
+    """Nothing, for a process that has just ended."""
+    match = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    return int(match[1]) * 1024 / 1e6 if match else 0
 
 
 def peak_megabytes(job: Callable, device: str = "cpu") -> float:

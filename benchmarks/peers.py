@@ -35,5 +35,5 @@ UPERNET = {
 PEERS: dict[str, tuple[Family, float]] = {
     "DeepLabV3+, ResNet-18": (replace(FAMILIES["r18"], model=DEEPLAB), 6e-4),
     "FCN, DINOv2": (replace(DINOV2, model=FCN), 2e-3),
-    "UPerNet, DINOv2": (replace(DINOV2, model=UPERNET), 2e-3),
+    "UPerNet, DINOv2": (replace(DINOV2, model=UPERNET), 6e-3),
 }

@@ -16,7 +16,7 @@ from mmseg_moe.data.masks import VOID
 from mmseg_moe.planning.description import Reading, describe
 
 from .data_sets import labelled
-from .measure import hardware
+from .measure import hardware, status_megabytes
 
 
 def parser_with_folders(description: str | None) -> argparse.ArgumentParser:
@@ -35,12 +35,15 @@ def command(*arguments: object, cache: Path | None = None) -> dict:
     env = {"HF_HOME": str(Path.home() / ".cache/huggingface"), **os.environ}
     env.update({"XDG_CACHE_HOME": str(cache.resolve())} if cache else {})
     start, line = time.perf_counter(), [sys.executable, "-m", "mmseg_moe", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(line, env=env).pid, 0)
-    if status:
+    process, peak = subprocess.Popen(line, env=env), 0.0
+    while process.poll() is None:  # a child's rusage would count this process's own peak too
+        time.sleep(0.2)
+        peak = max(peak, status_megabytes("VmHWM", process.pid))
+    if process.returncode:
         raise SystemExit(f"{line} failed")
     return {
         "seconds": round(time.perf_counter() - start),
-        "GB": round(usage.ru_maxrss * 1024 / 1e9, 1),
+        "GB": round(peak / 1000, 1),
         "hardware": hardware(),
     }
 
