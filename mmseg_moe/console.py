@@ -12,7 +12,7 @@ from typing import Any, TextIO, TypeVar
 T = TypeVar("T")
 _bars: Any = None
 _silenced = 0
-_noted: set[str] = set()
+_noted: set[tuple[str, ...]] = set()
 
 
 def _speaks() -> bool:
@@ -49,10 +49,11 @@ def say_table(rows: Iterable[tuple[str, str]]) -> None:
 
 
 def say_notes(notes: Iterable[str]) -> None:
-    """Each once in a command, though several of its parts read the same data."""
+    """Each once in a command, though several of its parts read the same data, by other paths."""
     for note in notes:
-        if note not in _noted:
-            _noted.add(note)
+        key = tuple(os.path.abspath(word) if os.sep in word else word for word in note.split())
+        if key not in _noted:
+            _noted.add(key)
             say(f"Note: {note}")
 
 

@@ -170,3 +170,9 @@ def test_fine_tuning_keeps_a_model_of_several_backbones_whatever_its_widths(vit)
 def test_bad_arguments(line, message, capsys):
     block_folder()
     assert cli(line) == 1 and message in capsys.readouterr().err
+
+
+def test_a_note_on_the_data_is_printed_once(capsys):
+    save(block_folder() / "images/train/spare.png", blocks(99)[0])
+    assert cli("train data --backbone tiny --max-iters 1") == 0
+    assert capsys.readouterr().out.count("have no labels") == 1
