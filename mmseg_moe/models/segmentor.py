@@ -13,6 +13,7 @@ from mmseg.utils import SampleList, add_prefix
 from torch import Tensor, nn
 
 from ..compat.depthwise import protect_dilated_depthwise
+from ..compat.narrow_convolutions import has_narrow_shortcut
 from ..ops import banded_logits as rows
 from ..ops.windows import Windows
 from .losses.decode import decode_losses
@@ -28,7 +29,7 @@ class LeanEncoderDecoder(EncoderDecoder):
     """An ``EncoderDecoder`` that fuses upsampling with cross-entropy, for MMSeg's heads too.
 
     Args:
-        channels_last: Use the memory format in which convolutions run fastest.
+        channels_last: Use the memory format in which convolutions run fastest, where it is safe.
         keep_logits: ``False`` makes ``predict`` return labels alone, in bounded memory.
         frozen_backbone: Leave the backbone and neck as they are, statistics included.
         test_cfg: As in MMSeg. Inputs of more than ``slide_above`` pixels always take
@@ -52,8 +53,8 @@ class LeanEncoderDecoder(EncoderDecoder):
             kwargs["data_preprocessor"] = {**preprocessor, "type": LeanPreProcessor}
         super().__init__(**kwargs)
         self.keep_logits = keep_logits
-        self.channels_last = channels_last
-        if channels_last:
+        self.channels_last = channels_last and not has_narrow_shortcut(self)
+        if self.channels_last:
             self.to(memory_format=torch.channels_last)
             protect_dilated_depthwise(self)
         self._frozen_parts = ["backbone", *["neck"] * self.with_neck] if frozen_backbone else []
