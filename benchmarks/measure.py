@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from mmseg_moe.machine import synchronize
 from mmseg_moe.ops.arithmetic import has_fast_bfloat16
 
 
@@ -30,8 +31,7 @@ def seconds(jobs: Mapping[str, Callable], device: str, rounds: int) -> dict[str,
         for name, job in jobs.items():
             start = time.perf_counter()
             job()
-            if device == "cuda":
-                torch.cuda.synchronize()
+            synchronize(device)
             best[name] = min(best[name], time.perf_counter() - start)
     return best
 

@@ -9,17 +9,17 @@ import hashlib
 import mmap
 import os
 import re
-import sqlite3
+import sys
 import tempfile
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from .errors import InputError, first_line
+from .errors import InputError
 
 _BLANK = b"0" * 16
 _STAMP = re.compile(rb"mmseg-moe:([0-9a-f]{16}):([0-9a-f]{16})")
@@ -178,6 +178,18 @@ def is_edited(path: Path) -> bool:
 _held: set[Path] = set()
 
 
+def _lock(file: BinaryIO) -> None:
+    """Unlike ``flock``, these locks do not live on in forked loaders."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 @contextmanager
 def locked(folder: str | Path) -> Iterator[None]:
     """Hold a work directory against other runs, until the block or the process ends."""
@@ -186,17 +198,17 @@ def locked(folder: str | Path) -> Iterator[None]:
         yield
         return
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        # SQLite's lock is portable, and unlike flock it does not live on in forked loaders.
-        lock = sqlite3.connect(folder / ".mmseg-moe.lock", timeout=0)
-        lock.execute("PRAGMA journal_mode=OFF")
-        lock.execute("BEGIN EXCLUSIVE")
-    except sqlite3.Error as error:
-        cause = "is in use by another run" if "locked" in str(error) else f"({first_line(error)})"
-        raise InputError(f"Cannot start: {folder} {cause}. Choose another --work-dir.") from error
-    _held.add(folder)
-    try:
-        with closing(lock):
+    with (folder / ".mmseg-moe.lock").open("ab") as file:
+        try:
+            _lock(file)
+        except (BlockingIOError, PermissionError) as error:
+            raise InputError(
+                f"Cannot start: {folder} is in use by another run. Choose another --work-dir."
+            ) from error
+        except OSError:
+            pass  # many clusters' file systems have no locks
+        _held.add(folder)
+        try:
             yield
-    finally:
-        _held.remove(folder)
+        finally:
+            _held.remove(folder)

@@ -114,7 +114,7 @@ def tiny_config(data_root, work_dir, steps=8, **options):
         "model.backbone": dict(stem_channels=4, base_channels=4),
         "model.decode_head": dict(in_channels=8, channels=8, gate_channels=4, num_classes=5),
         "optim_wrapper.type": "OptimWrapper",
-        "train_dataloader.batch_size": 2,
+        "train_dataloader": dict(batch_size=2, num_workers=0),
     }
     cfg = load_config(
         "_base_/demo.py", data_root=data_root, work_dir=work_dir, options=changes, max_iters=steps

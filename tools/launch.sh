@@ -5,13 +5,9 @@ tools=$(dirname "$0")
 script=$1
 processes=$2
 shift 2
+. "$tools/find_python.sh"
 
-# Use the checkout's own environment unless another is active.
-if [ -z "${PYTHON:-}${VIRTUAL_ENV:-}${CONDA_PREFIX:-}" ] && [ -x "$tools/../.venv/bin/python" ]; then
-    PYTHON=$tools/../.venv/bin/python
-fi
-
-exec "${PYTHON:-python}" -m mmseg_moe.cli.launch \
+exec "$PYTHON" -m mmseg_moe.cli.launch \
     --nnodes="${NNODES:-1}" \
     --node_rank="${NODE_RANK:-0}" \
     --master_addr="${MASTER_ADDR:-127.0.0.1}" \

@@ -18,7 +18,7 @@ visualizer = dict(
     type="SegLocalVisualizer", vis_backends=[dict(type="LocalVisBackend")], name="visualizer"
 )
 log_processor = dict(by_epoch=False)
-val_cfg = dict(type="ValLoop")
-test_cfg = dict(type="TestLoop")
+val_cfg = dict(type="BatchedValLoop")
+test_cfg = dict(type="BatchedTestLoop")
 load_from = None
 resume = False

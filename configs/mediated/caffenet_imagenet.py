@@ -7,7 +7,7 @@ model = dict(
     confidence_layer=4,
 )
 optim_wrapper = dict(
-    type="OptimWrapper", optimizer=dict(type="SGD", lr=0.01, momentum=0.9, weight_decay=5e-4)
+    type="FastOptimWrapper", optimizer=dict(type="SGD", lr=0.01, momentum=0.9, weight_decay=5e-4)
 )
 phases = (0.75, 0.97)
 param_scheduler = dict(switch_at=phases, restart_factor=0.1)

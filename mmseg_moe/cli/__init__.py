@@ -3,7 +3,9 @@
 import os
 import signal
 import sys
+import traceback
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,6 +28,19 @@ def _end(message: str, status: int) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    if getattr(args, "launcher", None) not in ("slurm", "mpi"):
+        return _run(args)
+    try:
+        status = _run(args)
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if status and "WORLD_SIZE" in os.environ:
+        os._exit(status)  # Python's own exit would wait for the other processes
+    return status
+
+
+def _run(args: Namespace) -> int:
     if args.command == "zoo":
         from ..zoo import zoo_table
 

@@ -81,7 +81,7 @@ def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
 def _training_commands(add: Any) -> None:
     parser = add("train", "Train on a data folder, or by a config.")
     parser.add_argument("source", nargs="?", metavar="DATA|CONFIG", help=SOURCE)
-    _planning_arguments(parser, 10, "dinov2-small")
+    _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
     _run_arguments(parser)
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--fine-tune", metavar="MODEL", help="start from a model of other classes")
@@ -96,7 +96,7 @@ def _training_commands(add: Any) -> None:
     parser = add("init", "Write the plan for a data folder as a config to edit.")
     parser.add_argument("source", metavar="DATA", help=DATA)
     parser.add_argument("--out", required=True, metavar="FILE.py")
-    _planning_arguments(parser, 10, "dinov2-small")
+    _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
 
     parser = add("test", "Score a model on a data folder, or on a config's test data.")
     parser.add_argument("source", metavar="DATA|CONFIG", help=SOURCE)

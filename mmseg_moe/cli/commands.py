@@ -14,7 +14,6 @@ from mmengine.logging import MMLogger
 from ..classification.data import class_names
 from ..classification.held_out import confusion_matrix
 from ..classification.superclasses import cluster_confusions, split_by_ancestor
-from ..compat.cpu_distributed import end_processes
 from ..configs import find_config, literal, read_config, shipped_configs
 from ..console import command, forget_notes, say, say_notes, say_table, show
 from ..data.classes import parse_value
@@ -26,6 +25,7 @@ from ..inference.publish import publish as publish_model
 from ..planning.description import Reading
 from ..resources import CONFIGS, base_reference
 from ..training.flags import LENGTH, Flags, configure
+from ..training.process_group import end_processes, start_processes, watch_peers
 from ..training.progress import score_line
 from ..training.resuming import find_earlier
 from ..training.run import run_test
@@ -44,9 +44,18 @@ from ..workflows.train import Wishes, train_config, train_data, work_dir_for, wr
 def run(args: Namespace) -> int | None:
     MMLogger.get_instance(uuid.uuid4().hex, log_level="ERROR")  # until a run opens its own log
     forget_notes()
+    if getattr(args, "launcher", None) in ("slurm", "mpi"):
+        start_processes(args.launcher, _dist_cfg(args))
+        watch_peers()
     status = globals()[args.command](args)
     end_processes()
     return status
+
+
+def _dist_cfg(args: Namespace) -> dict | None:
+    if args.source is None or is_data(args.source):
+        return None
+    return (configure(_flags(args)).get("env_cfg") or {}).get("dist_cfg")
 
 
 def _wishes(args: Namespace) -> Wishes:

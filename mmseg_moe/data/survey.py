@@ -14,6 +14,7 @@ import numpy as np
 
 from ..console import Progress
 from ..files import cache_folder, text_digest
+from ..machine import available_cores
 from ..version import __version__
 from .images import read_raster
 from .masks import RawMask
@@ -151,7 +152,7 @@ def survey(samples: Sequence[Sample], exif: str = "auto") -> tuple[list[Facts], 
     """The facts of each readable sample, and the others' problems."""
     facts, problems = [], []
     progress = Progress("Reading the data", len(samples))
-    with closing(_open_cache()) as cache, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with closing(_open_cache()) as cache, ThreadPoolExecutor(min(8, available_cores())) as pool:
         for start in range(0, len(samples), BATCH):
             batch = [(_key(sample, exif), sample) for sample in samples[start : start + BATCH]]
             known, new = {}, []

@@ -1,6 +1,7 @@
 """Steps of a pipeline. Photos travel as BGR bytes, as in MMSeg; other bands in the file's order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
 import cv2
 import numpy as np
@@ -12,6 +13,9 @@ from .masks import VOID, MaskFile, count_codes
 from .rasters import Raster
 from .resizing import Sizing, resize_image, resize_labels
 from .samples import read_aligned, require_same_size
+
+# A generator, or the module `np.random`, whose global state mmengine seeds.
+Random = np.random.Generator | ModuleType
 
 OWN_LOADERS = ("LoadSceneImage", "LoadSceneBands")
 KNOWN_LOADERS = (*OWN_LOADERS, "LoadSceneMask", "LoadImageFromFile", "LoadAnnotations")
@@ -135,35 +139,60 @@ class FitScale(BaseTransform):
         self.sizing = Sizing(area=area, factor=factors, multiple=multiple, smooth=True)
         self.ratio_range, self.window, self.on_object = ratio_range, window, on_object
 
-    def _part(self, shape: Sequence[int], size: Sequence[int], labels: np.ndarray | None) -> tuple:
+    def random_size(self, shape: Sequence[int], rng: Random) -> tuple[int, int]:
+        low, high = self.ratio_range
+        ratio = low if low == high else float(np.exp(rng.uniform(np.log(low), np.log(high))))
+        return self.sizing.size_for(shape[0], shape[1], ratio)
+
+    def random_window(
+        self,
+        shape: Sequence[int],
+        size: tuple[int, int],
+        on_class: Callable[[Sequence[int]], list[int]],
+        rng: Random,
+    ) -> tuple[tuple[slice, ...], tuple[int, int]]:
+        """Return the rows and columns to keep, and the size to give them.
+
+        Args:
+            shape: The image's height and width.
+            size: What the whole image would be resized to.
+            on_class: From a window's sides to a corner that puts it on a class, if there is any.
+        """
         assert self.window
-        spans = [
-            round(old * min(self.window, new) / new) or 1
-            for old, new in zip(shape, size, strict=False)
-        ]
-        starts = [
-            np.random.randint(old - span + 1) for old, span in zip(shape, spans, strict=False)
-        ]
-        if labels is not None and np.random.rand() < self.on_object:
-            starts = (
-                place_on_class(labels, spans, np.random.default_rng(np.random.randint(2**31)))
-                or starts
-            )
-        return tuple(slice(start, start + span) for start, span in zip(starts, spans, strict=True))
+        window_size = min(self.window, size[0]), min(self.window, size[1])
+        spans = [max(1, round(shape[axis] * window_size[axis] / size[axis])) for axis in (0, 1)]
+        corner = [int(rng.random() * (shape[axis] - spans[axis] + 1)) for axis in (0, 1)]
+        if rng.random() < self.on_object:
+            corner = on_class(spans) or corner
+        return tuple(
+            slice(corner[axis], corner[axis] + spans[axis]) for axis in (0, 1)
+        ), window_size
 
     def transform(self, results: dict) -> dict:
-        image, (low, high) = results["img"], self.ratio_range
-        ratio = low if low == high else float(np.exp(np.random.uniform(np.log(low), np.log(high))))
-        size = self.sizing.size_for(image.shape[0], image.shape[1], ratio)
+        def on_class(spans: Sequence[int]) -> list[int]:
+            if "gt_seg_map" not in results:
+                return []
+            rng = np.random.default_rng(np.random.randint(2**31))
+            return place_on_class(results["gt_seg_map"], spans, rng)
+
+        image = results["img"]
+        size = self.random_size(image.shape, np.random)
         results["scale_factor"] = size[1] / image.shape[1], size[0] / image.shape[0]
         part: tuple = np.s_[:, :]
         if self.window:
-            part = self._part(image.shape, size, results.get("gt_seg_map"))
-            size = min(self.window, size[0]), min(self.window, size[1])
+            part, size = self.random_window(image.shape, size, on_class, np.random)
         results.update(img=resize_image(np.ascontiguousarray(image[part]), size), img_shape=size)
         for key in results.get("seg_fields", ()):
             results[key] = resize_labels(results[key][part], size)
         return results
+
+
+def corner_around(
+    point: Sequence[int], spans: Sequence[int], shape: Sequence[int], rng: np.random.Generator
+) -> list[int]:
+    """The corner of a random window that holds ``point`` and lies inside the image."""
+    limits = zip(point, spans, shape, strict=True)
+    return [int(np.clip(at - rng.integers(span), 0, side - span)) for at, span, side in limits]
 
 
 def place_on_class(labels: np.ndarray, spans: Sequence[int], rng: np.random.Generator) -> list[int]:
@@ -171,11 +200,8 @@ def place_on_class(labels: np.ndarray, spans: Sequence[int], rng: np.random.Gene
     present = [value for value in count_codes(np.ascontiguousarray(labels))[0] if value != VOID]
     if not present:
         return []
-    point = np.unravel_index(
-        rng.choice(np.flatnonzero(labels == rng.choice(present))), labels.shape
-    )
-    limits = zip(point, spans, labels.shape, strict=True)
-    return [int(np.clip(at - rng.integers(span), 0, side - span)) for at, span, side in limits]
+    place = rng.choice(np.flatnonzero(labels == rng.choice(present)))
+    return corner_around(divmod(int(place), labels.shape[1]), spans, labels.shape, rng)
 
 
 @TRANSFORMS.register_module()
@@ -185,13 +211,17 @@ class Relight(BaseTransform):
     def __init__(self, strength: float = 1.0) -> None:
         self.strength = strength
 
-    def transform(self, results: dict) -> dict:
-        image = results["img"]
+    def random_light(self, bands: int, rng: Random) -> tuple[float, np.ndarray]:
+        """Return a gamma, which only photos get, and a gain for each band."""
 
         def factor(spread: float, count: int | None = None) -> np.ndarray:
-            return np.exp(self.strength * np.random.uniform(-spread, spread, count))
+            return np.exp(self.strength * rng.uniform(-spread, spread, count))
 
-        gamma, gains = factor(0.3), factor(0.2) * factor(0.05, image.shape[2])
+        return float(factor(0.3)), factor(0.2) * factor(0.05, bands)
+
+    def transform(self, results: dict) -> dict:
+        image = results["img"]
+        gamma, gains = self.random_light(image.shape[2], np.random)
         if image.dtype == np.uint8 and image.shape[2] == 3:
             table = 255 * (np.arange(256)[:, None, None] / 255) ** gamma * gains
             results["img"] = cv2.LUT(image, table.clip(0, 255).round().astype(np.uint8))

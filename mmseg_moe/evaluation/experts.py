@@ -9,7 +9,7 @@ from prettytable import PrettyTable
 from torch import Tensor
 
 from ..layers import Explanation
-from ..models.losses.upsample_cross_entropy import two_class_logits
+from ..models.losses.terms import two_class_logits
 from ..ops import banded_logits as rows
 from .counts import count_pixels, summary
 

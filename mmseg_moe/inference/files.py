@@ -98,7 +98,7 @@ def predict_files(
         choose_arithmetic(predictor, [read for _, read, _ in jobs[:: len(jobs) // TRIAL][:TRIAL]])
     progress = Progress("Predicting", len(names))
     try:
-        stream(predictor, jobs, report)
+        stream(predictor, jobs, report, in_order=explain or coco is not None)
         for file in videos:
             frames = out / "masks" / stems[file]
             report(predict_video(predictor, file, targets[file]["video"], frames, exact))

@@ -1,8 +1,7 @@
 """A trained model, ready for images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import groupby
 from typing import Any
 
 import cv2
@@ -21,12 +20,12 @@ from ..models import ExplainableHead, LeanEncoderDecoder
 from ..models.explaining import explain_image
 from ..ops import banded_logits as bands
 from ..ops.arithmetic import fast_arithmetic
+from ..ops.batching import map_in_batches
 from ..pictures.explanation import draw_explanation
 from ..pictures.label_maps import palette_of, viewable
 from .sources import Source, as_raster, is_several
 
-# A CPU gains from a batch only while it stays in cache.
-BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}
+IMAGES_AT_ONCE = 16
 
 
 class BasePredictor:
@@ -112,27 +111,33 @@ class Predictor(BasePredictor):
         raster = self.read(image)
         return raster, self.input.prepare(raster) if self.input else None
 
-    def _logits(self, prepared: Sequence[tuple[Raster, Any]]) -> Iterator[bands.Rows]:
-        spec, model = self.input, self.model
+    @torch.no_grad()
+    def _map_logits(
+        self, convert: Callable[[bands.Rows], np.ndarray], prepared: Sequence[tuple[Raster, Any]]
+    ) -> list[np.ndarray]:
+        """Call ``convert`` on each image's logits, which have the image's own size."""
+        spec = self.input
         if spec is None:
-            yield from (self._through_host(raster) for raster, _ in prepared)
-            return
-        for size, run in groupby(prepared, lambda item: spec.padded_size(*item[1].shape[:2])):
-            group, area = list(run), size[0] * size[1]
-            step = max(1, BATCH_PIXELS.get(self.device.type, 2**20) // area)
-            for batch in (group[at : at + step] for at in range(0, len(group), step)):
-                if area > model.windows.above:
-                    results = [self._in_windows(pixels, size) for _, pixels in batch]
-                else:
-                    whole = slice(0, size[0]), slice(0, size[1])
-                    results = self._network(
-                        torch.cat([spec.window(p, *whole, self.device) for _, p in batch])
-                    )
-                for (raster, pixels), rows in zip(batch, results, strict=True):
-                    rows = bands.cropped(
-                        rows, 0, size[1] - pixels.shape[1], 0, size[0] - pixels.shape[0]
-                    )
-                    yield bands.resized(rows, raster.pixels.shape[:2], model.align_corners)
+            return [convert(self._through_host(raster)) for raster, _ in prepared]
+        sizes = [spec.padded_size(*pixels.shape[:2]) for _, pixels in prepared]
+
+        def predict(indices: list[int]) -> list[np.ndarray]:
+            batch = [prepared[index] for index in indices]
+            height, width = sizes[indices[0]]
+            if height * width > self.model.windows.above:
+                logits = [self._in_windows(pixels, (height, width)) for _, pixels in batch]
+            else:
+                whole = slice(0, height), slice(0, width)
+                inputs = [spec.window(pixels, *whole, self.device) for _, pixels in batch]
+                logits = self._network(torch.cat(inputs))
+            results = []
+            for (raster, pixels), rows in zip(batch, logits, strict=True):
+                rows = bands.cropped(rows, 0, width - pixels.shape[1], 0, height - pixels.shape[0])
+                rows = bands.resized(rows, raster.pixels.shape[:2], self.model.align_corners)
+                results.append(convert(rows))
+            return results
+
+        return map_in_batches(predict, sizes, self.device)
 
     def _in_windows(self, pixels: np.ndarray, size: tuple[int, int]) -> bands.Rows:
         def run(down: slice, across: slice) -> bands.Rows:
@@ -141,25 +146,31 @@ class Predictor(BasePredictor):
 
         return self.model.windows.rows(run, *size, self.model.out_channels)
 
-    @torch.no_grad()
     def label(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
-        dtype, results = torch.uint8 if len(self.classes) <= 256 else torch.int32, []
-        for (raster, _), rows in zip(prepared, self._logits(prepared), strict=True):
-            cut = self.model.decode_head.threshold if rows.classes == 1 else None
-            results.append(bands.labels([rows], cut, dtype).cpu().numpy())
+        dtype = torch.uint8 if len(self.classes) <= 256 else torch.int32
+
+        def to_labels(rows: bands.Rows) -> np.ndarray:
+            threshold = self.model.decode_head.threshold if rows.classes == 1 else None
+            return bands.labels([rows], threshold, dtype).cpu().numpy()
+
+        results = self._map_logits(to_labels, prepared)
+        for (raster, _), labels in zip(prepared, results, strict=True):
             if raster.missing is not None and len(self.classes) <= VOID:
-                results[-1][raster.missing] = VOID
+                labels[raster.missing] = VOID
         return results
 
-    @torch.no_grad()
     def _probabilities(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
-        return [bands.probabilities(rows).cpu().numpy() for rows in self._logits(prepared)]
+        return self._map_logits(lambda rows: bands.probabilities(rows).numpy(), prepared)
 
     def _each(self, images: Any, job: Any) -> Any:
         if not is_several(images):
             return job([self.prepare(images)])[0]
-        batches = (images[at : at + 16] for at in range(0, len(images), 16))
-        return [result for batch in batches for result in job([*map(self.prepare, batch)])]
+        results = []
+        for start in range(0, len(images), IMAGES_AT_ONCE):
+            results += job(
+                [self.prepare(image) for image in images[start : start + IMAGES_AT_ONCE]]
+            )
+        return results
 
     def __call__(self, image: Source | Sequence[Source]) -> Any:
         return self._each(image, self.label)

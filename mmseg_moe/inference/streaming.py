@@ -15,13 +15,16 @@ from ..console import say
 from ..data.problems import DataProblem
 from ..data.rasters import Raster
 from ..errors import first_line
+from ..machine import available_cores
 from ..ops.arithmetic import has_fast_bfloat16
-from .predictor import BATCH_PIXELS, Predictor
+from ..ops.batching import batch_pixels
+from .predictor import Predictor
 
 LARGE_PIXELS = 2**24  # such an image is the only one in memory
 MANY = 32  # fewer images than this do not repay a trial of bf16
 LEAST_AGREEMENT = 0.997  # on the trial, for 0.995 overall
 TRIAL = 4
+MAX_WRITERS = 8
 Job = tuple[str, Callable[[], Any], Callable[[Raster, np.ndarray], None]]
 
 
@@ -56,10 +59,16 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]])
         )
 
 
-def stream(predictor: Predictor, jobs: Iterable[Job], report: Callable[[str | None], None]) -> None:
+def stream(
+    predictor: Predictor,
+    jobs: Iterable[Job],
+    report: Callable[[str | None], None],
+    in_order: bool = True,
+) -> None:
     """Each job is a name, a reader and a writer. ``report`` hears of each, with its failure if any.
 
-    Only a failure to write ends the work, since the next would fail alike.
+    Only a failure to write ends the work, since the next would fail alike. Without
+    ``in_order``, several results may be written at the same time.
     """
 
     def attempt(name: str, work: Callable[[], Any]) -> Any:
@@ -95,8 +104,11 @@ def stream(predictor: Predictor, jobs: Iterable[Job], report: Callable[[str | No
             finish(*writing.popleft())
 
     writing: deque[tuple[str, Future]] = deque()
-    room = BATCH_PIXELS.get(predictor.device.type, 2**20)
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+    # A GPU gathers several batches' worth, so that it finds images of like sizes.
+    on_gpu = predictor.device.type == "cuda"
+    room = batch_pixels(predictor.device) * (4 if on_gpu else 0.5)
+    writers = min(MAX_WRITERS, available_cores()) if on_gpu and not in_order else 1
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(writers) as writer:
         remaining, batch = iter(jobs), list[Any]()
 
         def read_next() -> tuple[Job, Future] | None:
@@ -110,7 +122,7 @@ def stream(predictor: Predictor, jobs: Iterable[Job], report: Callable[[str | No
             upcoming = None if large else read_next()
             batch += [(job, prepared)] if prepared else []
             del prepared
-            if not upcoming or sum(item[0].pixels[..., 0].size for _, item in batch) >= room / 2:
+            if not upcoming or sum(item[0].pixels[..., 0].size for _, item in batch) >= room:
                 predict(batch)
                 batch = []
             while writing and not upcoming:

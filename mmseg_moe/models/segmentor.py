@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..compat.depthwise import protect_dilated_depthwise
 from ..compat.narrow_convolutions import has_narrow_shortcut
 from ..ops import banded_logits as rows
+from ..ops.batching import map_in_batches
 from ..ops.windows import Windows
 from .losses.decode import decode_losses
 from .preprocessor import LeanPreProcessor
@@ -22,6 +23,26 @@ from .preprocessor import LeanPreProcessor
 
 def _inherits(head: nn.Module, *methods: str) -> bool:
     return all(getattr(type(head), name) is getattr(BaseDecodeHead, name) for name in methods)
+
+
+def fused_losses(model: EncoderDecoder, inputs: Tensor, data_samples: SampleList) -> dict:
+    """What ``EncoderDecoder.loss`` returns, with upsampling and cross-entropy fused."""
+    heads = {"decode": model.decode_head}
+    auxiliary = getattr(model, "auxiliary_head", None)
+    if isinstance(auxiliary, nn.ModuleList):
+        heads.update({f"aux_{index}": head for index, head in enumerate(auxiliary)})
+    elif auxiliary is not None:
+        heads["aux"] = auxiliary
+    features = model.extract_feat(inputs)
+    losses = {}
+    for prefix, head in heads.items():
+        if _inherits(head, "loss", "loss_by_feat"):
+            target = head._stack_batch_gt(data_samples)[:, 0]
+            head_losses = decode_losses(head, head(features), target)
+        else:
+            head_losses = head.loss(features, data_samples, model.train_cfg)
+        losses.update(add_prefix(head_losses, prefix))
+    return losses
 
 
 @MODELS.register_module()
@@ -72,24 +93,8 @@ class LeanEncoderDecoder(EncoderDecoder):
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         return super().extract_feat(inputs)
 
-    def _head_losses(
-        self, head: BaseDecodeHead, features: list[Tensor], samples: SampleList
-    ) -> dict:
-        if not _inherits(head, "loss", "loss_by_feat"):
-            return head.loss(features, samples, self.train_cfg)
-        return decode_losses(head, head(features), head._stack_batch_gt(samples)[:, 0])[0]
-
-    def _decode_head_forward_train(self, inputs: list[Tensor], data_samples: SampleList) -> dict:
-        return add_prefix(self._head_losses(self.decode_head, inputs, data_samples), "decode")
-
-    def _auxiliary_head_forward_train(self, inputs: list[Tensor], data_samples: SampleList) -> dict:
-        heads = {"aux": self.auxiliary_head}
-        if isinstance(self.auxiliary_head, nn.ModuleList):
-            heads = {f"aux_{index}": head for index, head in enumerate(self.auxiliary_head)}
-        losses = {}
-        for prefix, head in heads.items():
-            losses.update(add_prefix(self._head_losses(head, inputs, data_samples), prefix))
-        return losses
+    def loss(self, inputs: Tensor, data_samples: SampleList) -> dict:
+        return fused_losses(self, inputs, data_samples)
 
     @property
     def windows(self) -> Windows:
@@ -119,23 +124,34 @@ class LeanEncoderDecoder(EncoderDecoder):
         return torch.stack(whole).permute(0, 3, 1, 2)
 
     def test_step(self, data: dict) -> SampleList:
-        """MMSeg's preprocessor refuses a batch of mixed sizes."""
-        images, step = data["inputs"], super().test_step
-        if len({image.shape for image in images}) == 1:
-            return step(data)
-        pairs = zip(images, data["data_samples"], strict=True)
-        return [step({"inputs": [image], "data_samples": [sample]})[0] for image, sample in pairs]
+        """Unlike MMSeg's, this takes images of mixed sizes, and batches those that are alike."""
+        pairs = zip(data["inputs"], data["data_samples"], strict=True)
+        prepared = [
+            self.data_preprocessor({"inputs": [image], "data_samples": [sample]})
+            for image, sample in pairs
+        ]
+        images = [item["inputs"] for item in prepared]
+        results = [item["data_samples"][0] for item in prepared]
+
+        def predict(indices: list[int]) -> list[SegDataSample]:
+            inputs = torch.cat([images[index] for index in indices])
+            return self(inputs, [results[index] for index in indices], mode="predict")
+
+        return map_in_batches(predict, [image.shape[2:] for image in images], images[0].device)
 
     val_step = test_step
 
-    def logit_rows(self, image: Tensor, meta: dict) -> rows.Rows:
-        """The ``seg_logits`` that MMSeg would give for one C×H×W input, to read in bands."""
-        logits = self._image_rows(image)
+    def _as_original(self, logits: rows.Rows, meta: dict) -> rows.Rows:
+        """Undo the padding, the flip and the resizing, as MMSeg's ``postprocess_result`` does."""
         padding = meta.get("img_padding_size", meta.get("padding_size", (0, 0, 0, 0)))
         logits = rows.cropped(logits, *padding)
         if meta.get("flip"):
             logits = rows.flipped(logits, meta["flip_direction"])
         return rows.resized(logits, meta["ori_shape"], self.align_corners)
+
+    def logit_rows(self, image: Tensor, meta: dict) -> rows.Rows:
+        """The ``seg_logits`` that MMSeg would give for one C×H×W input, to read in bands."""
+        return self._as_original(self._image_rows(image), meta)
 
     def label(self, sample: SegDataSample, views: list[rows.Rows]) -> SegDataSample:
         sample.pred_sem_seg = PixelData(data=rows.labels(views, self.decode_head.threshold)[None])
@@ -144,7 +160,11 @@ class LeanEncoderDecoder(EncoderDecoder):
     def predict(self, inputs: Tensor, data_samples: SampleList | None = None) -> SampleList:
         if self.keep_logits or data_samples is None:
             return super().predict(inputs, data_samples)
+        if inputs.shape[2] * inputs.shape[3] <= self.windows.above:
+            logits = self.window_rows(inputs)
+        else:
+            logits = [self._image_rows(image) for image in inputs]
         return [
-            self.label(sample, [self.logit_rows(image, sample.metainfo)])
-            for image, sample in zip(inputs, data_samples, strict=True)
+            self.label(sample, [self._as_original(own, sample.metainfo)])
+            for own, sample in zip(logits, data_samples, strict=True)
         ]

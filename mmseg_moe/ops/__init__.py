@@ -1,3 +1,3 @@
-from .cross_entropy import upsample_cross_entropy, upsample_cross_entropy_with_accuracy
+from .cross_entropy import upsample_cross_entropy, upsample_cross_entropy_terms
 
-__all__ = ["upsample_cross_entropy", "upsample_cross_entropy_with_accuracy"]
+__all__ = ["upsample_cross_entropy", "upsample_cross_entropy_terms"]

@@ -10,6 +10,7 @@ from torch import Tensor
 from .geometry import bilinear_axis
 
 BAND_ELEMENTS = 2**22
+GPU_BAND_ELEMENTS = 2**26  # a band must outweigh its kernel launches
 
 
 class Rows(NamedTuple):
@@ -19,13 +20,14 @@ class Rows(NamedTuple):
     width: int
     classes: int
     read: Callable[[int, int], Tensor]
+    on_gpu: bool = False
 
 
 def stored(logits: Tensor) -> Rows:
     """Wrap a K×h×w tensor."""
     table = logits.permute(1, 2, 0).float().contiguous()
     height, width, classes = table.shape
-    return Rows(height, width, classes, lambda start, stop: table[start:stop])
+    return Rows(height, width, classes, lambda start, stop: table[start:stop], table.is_cuda)
 
 
 def resized(source: Rows, size: Sequence[int], align_corners: bool) -> Rows:
@@ -35,6 +37,10 @@ def resized(source: Rows, size: Sequence[int], align_corners: bool) -> Rows:
     axis = bilinear_axis(source.height, height, align_corners)
 
     def read(start: int, stop: int) -> Tensor:
+        if stop - start == height:
+            whole = source.read(0, source.height).permute(2, 0, 1)[None]
+            whole = F.interpolate(whole, size, mode="bilinear", align_corners=align_corners)
+            return whole[0].permute(1, 2, 0)
         first = int(axis.low[start])
         band = source.read(first, int(axis.high[stop - 1]) + 1).permute(2, 0, 1)[None]
         wide = F.interpolate(
@@ -44,14 +50,15 @@ def resized(source: Rows, size: Sequence[int], align_corners: bool) -> Rows:
         upper, lower = wide.index_select(0, low - first), wide.index_select(0, high - first)
         return upper.lerp_(lower, fraction[:, None, None])
 
-    return Rows(height, width, source.classes, read)
+    return source._replace(height=height, width=width, read=read)
 
 
 def cropped(source: Rows, left: int, right: int, top: int, bottom: int) -> Rows:
     def read(start: int, stop: int) -> Tensor:
         return source.read(start + top, stop + top)[:, left : source.width - right]
 
-    return Rows(source.height - top - bottom, source.width - left - right, source.classes, read)
+    height = source.height - top - bottom
+    return source._replace(height=height, width=source.width - left - right, read=read)
 
 
 def flipped(source: Rows, direction: str) -> Rows:
@@ -67,7 +74,8 @@ def flipped(source: Rows, direction: str) -> Rows:
 
 
 def _spans(rows: Rows) -> Iterator[tuple[int, int]]:
-    step = max(1, BAND_ELEMENTS // (rows.width * rows.classes))
+    elements = GPU_BAND_ELEMENTS if rows.on_gpu else BAND_ELEMENTS
+    step = max(1, elements // (rows.width * rows.classes))
     return ((start, min(start + step, rows.height)) for start in range(0, rows.height, step))
 
 
@@ -88,7 +96,7 @@ def labels(
 
     With a single channel, the label is whether its sigmoid passes ``threshold``.
     """
-    height, width, classes, _ = views[0]
+    height, width, classes = views[0][:3]
     result = None
     for start, stop in _spans(views[0]):
         bands = (view.read(start, stop) for view in views)

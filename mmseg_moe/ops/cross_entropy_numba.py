@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .geometry import Axis
+from .geometry import bilinear_axis
 from .vectors import WIDTH, filled, largest, load, maximum, store, to_exponent, total
 
 F32, U64 = np.float32, np.uint64
@@ -183,13 +183,14 @@ def evaluate(
     logits: Tensor,
     target: Tensor,
     weight: Tensor | None,
-    rows: Axis,
-    columns: Axis,
+    align_corners: bool,
     need_grad: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     if logits.device.type != "cpu":
         raise ValueError("The numba back end runs on the CPU only")
     batch, height, width, classes = logits.shape
+    rows = bilinear_axis(height, target.shape[1], align_corners)
+    columns = bilinear_axis(width, target.shape[2], align_corners)
     tops = height * np.arange(batch)[:, None]  # the batch as one tall image
     rows = rows._replace(
         low=(tops + rows.low).ravel(),

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .geometry import Axis, on_device
+from .geometry import bilinear_axis, bilinear_axis_on
 
 # A CPU band should stay in cache; a GPU band should outweigh its kernel launches.
 BAND_ELEMENTS = {"cpu": 2**20}
@@ -14,14 +14,15 @@ def evaluate(
     logits: Tensor,
     target: Tensor,
     weight: Tensor | None,
-    rows: Axis,
-    columns: Axis,
+    align_corners: bool,
     need_grad: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     batch, height, width = target.shape
     device, classes = logits.device, logits.shape[3]
-    top, bottom, down = (on_device(part, device) for part in rows[:3])
-    left, right, across = (on_device(part, device) for part in columns[:3])
+    dtype = str(logits.dtype).removeprefix("torch.")
+    rows = bilinear_axis(logits.shape[1], height, align_corners, dtype)
+    top, bottom, down, _ = bilinear_axis_on(device, logits.shape[1], height, align_corners, dtype)
+    left, right, across, _ = bilinear_axis_on(device, logits.shape[2], width, align_corners, dtype)
     down = down[:, None, None]
     # With the width innermost, the steps below vectorise however few the classes are.
     source = logits.permute(0, 1, 3, 2)

@@ -1,10 +1,11 @@
 """Where bilinear interpolation samples, along one axis."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 # Bounds the pixels of a cell, so that a kernel can keep a cell in cache or in registers.
 MAX_RUN = 8
@@ -23,9 +24,17 @@ class Axis(NamedTuple):
     run_bounds: np.ndarray
 
 
-def on_device(table: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Without waiting for a GPU to finish what it is doing."""
-    return torch.from_numpy(table).to(device, non_blocking=device.type == "cuda")
+class DeviceAxis(NamedTuple):
+    """An ``Axis`` as tensors."""
+
+    low: Tensor
+    high: Tensor
+    fraction: Tensor
+    run_bounds: Tensor
+
+
+def longest_run(source: int, size: int) -> int:
+    return min(MAX_RUN, -(-size // source))
 
 
 @lru_cache(maxsize=256)
@@ -40,7 +49,18 @@ def bilinear_axis(source: int, size: int, align_corners: bool, dtype: str = "flo
     low = np.minimum(position.astype(np.int64), source - 1)
     fraction = np.clip(position - low.astype(dtype), 0, 1)
 
-    longest = min(MAX_RUN, -(-size // source))
     place_in_stretch = np.arange(size) - np.searchsorted(low, low)
-    run_bounds = np.append(np.flatnonzero(place_in_stretch % longest == 0), size)
+    run_bounds = np.append(np.flatnonzero(place_in_stretch % longest_run(source, size) == 0), size)
     return Axis(low, np.minimum(low + 1, source - 1), fraction, run_bounds)
+
+
+@cache  # for good, since a CUDA graph keeps the addresses of these small tables
+def bilinear_axis_on(
+    device: torch.device, source: int, size: int, align_corners: bool, dtype: str = "float32"
+) -> DeviceAxis:
+    axis = bilinear_axis(source, size, align_corners, dtype)
+    with torch.inference_mode(False):
+        tables = [torch.from_numpy(table) for table in axis]
+        return DeviceAxis(
+            *(table.to(device, non_blocking=device.type == "cuda") for table in tables)
+        )

@@ -27,12 +27,15 @@ class Batch(NamedTuple):
 # From the usual to the smallest, each about half of the one before.
 STORED = (Batch(6, 16 * PATCH, 0.2), Batch(4, 14 * PATCH, 0.4), Batch(4, 10 * PATCH, 0.6))
 LIVE = (Batch(4, 256, 0.2), Batch(4, 192, 0.4), Batch(4, 128, 0.6))
+GPU = Batch(8, 28 * PATCH, 0.2)
 
 
 def choices(scale: Scale, *, stored: bool, tuned: bool, on_gpu: bool) -> list[Batch]:
+    if on_gpu:
+        return [GPU.within(scale)]
     ladder = [batch.within(scale) for batch in (STORED if stored else LIVE)]
-    usual = ladder[0]._replace(crop=448 if on_gpu else 336).within(scale) if tuned else ladder[0]
-    if not stored and (on_gpu or usual.crop <= LIVE[-1].crop):
+    usual = ladder[0]._replace(crop=336).within(scale) if tuned else ladder[0]
+    if not stored and usual.crop <= LIVE[-1].crop:
         return [usual._replace(size=8)]
     return [usual] if tuned else [usual, *(b for b in ladder if b.pixels < usual.pixels)]
 

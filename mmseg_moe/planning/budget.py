@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..machine import available_cores
+from ..training.device_crops import memory_for_images
+from ..training.loader_defaults import default_workers
 from .batches import Batch
 from .description import Description
 from .scale import Scale
@@ -17,6 +20,13 @@ VALIDATIONS, LEAST_VALIDATED = 3, 8
 MOST_VIEWS, MOST_EPOCHS, LEAST_STEPS = 8, 600, 20
 LOOP_SECONDS = 0.012  # for each step: hooks, the scheduler and cutting crops
 READ_SECONDS_PER_MEGAPIXEL = 0.025
+# On a GPU: starting CUDA, recording the graph, and saving a large tuned model.
+GPU_START_SECONDS = 25
+GPU_LOOP_SECONDS = 0.001  # Python works while the GPU does
+GPU_PYTHON_SECONDS = 0.008  # but it limits a small model
+GPU_SECONDS_PER_VALIDATION = 90  # a pause to validate and save must not come more often
+GPU_MOST_EPOCHS = 400
+GPU_MOST_ZOOM = 1.5
 
 
 class Budget(NamedTuple):
@@ -27,14 +37,17 @@ class Budget(NamedTuple):
     views: int
     validated: int
     reason: str
+    validations: int = VALIDATIONS
 
 
 def _megapixels(facts: list) -> float:
     return float(np.mean([np.prod(item.size) for item in facts])) / 1e6
 
 
-def usable_seconds(data: Description, minutes: float) -> float:
+def usable_seconds(data: Description, minutes: float, on_gpu: bool = False) -> float:
     fixed = START_SECONDS + SURVEY_SECONDS_PER_MEGAPIXEL * len(data.facts) * _megapixels(data.facts)
+    if on_gpu:
+        fixed += GPU_START_SECONDS
     return max(USABLE * 60 * minutes - fixed, 20 * minutes)
 
 
@@ -60,6 +73,14 @@ def _rounded(steps: float) -> int:
     return max(LEAST_STEPS, int(float(f"{max(steps, 1):.2g}")))
 
 
+def _steps(seconds: float, step: float, useful_pixels: float, batch: Batch) -> tuple[int, str]:
+    """As many as there is time for, or as see ``useful_pixels``; and which of the two it was."""
+    enough = max(1000, useful_pixels / batch.pixels)
+    if enough < seconds / step:
+        return _rounded(enough), "more would only memorise so few images"
+    return _rounded(seconds / step), f"{1000 * step:.0f} ms each here"
+
+
 def share_out(
     data: Description,
     scale: Scale,
@@ -68,11 +89,10 @@ def share_out(
     *,
     batch: Batch,
     stored: bool,
-    readers: int,
     processes: int,
     images: int,
 ) -> Budget:
-    """``images`` is the number trained on, and ``readers`` the loader's worker processes."""
+    """For a CPU. ``images`` is the number trained on."""
     val, classes = data.splits["val"], len(data.classes)
     reading = READ_SECONDS_PER_MEGAPIXEL * _megapixels(data.splits["train"])
     val_pixels = float(np.mean([np.prod(scale.size_for(*item.size)) for item in val]))
@@ -94,12 +114,38 @@ def share_out(
         views = max(views, cover * min(MOST_VIEWS, int(EXTRA_VIEWS_SHARE * seconds / cost / cover)))
         left = max(left - views * cost, 0.2 * seconds)
     else:
-        loading = batch.size * (reading + 0.004)
-        step = max(step, loading / readers) if readers else step + loading
-    enough = max(1000, MOST_EPOCHS * images * scale.pixels / (batch.pixels * processes))
-    reason = (
-        "more would only memorise so few images"
-        if enough < left / step
-        else f"{1000 * step:.0f} ms each here"
-    )
-    return Budget(_rounded(min(left / step, enough)), left / step, views, validated, reason)
+        step += batch.size * (reading + 0.004)
+    steps, reason = _steps(left, step, MOST_EPOCHS * images * scale.pixels / processes, batch)
+    return Budget(steps, left / step, views, validated, reason)
+
+
+def share_out_on_gpu(
+    data: Description,
+    scale: Scale,
+    speed: Speed,
+    seconds: float,
+    *,
+    batch: Batch,
+    processes: int,
+    images: int,
+) -> Budget:
+    val = data.splits["val"]
+    reading = READ_SECONDS_PER_MEGAPIXEL * _megapixels(data.splits["train"])
+    step = max(speed.step + GPU_LOOP_SECONDS, GPU_PYTHON_SECONDS)
+    bytes_per_pixel = 4 if data.kind is None else 4 * data.kind[0] + 1
+    held_pixels = min(1e6 * _megapixels(data.splits["train"]), GPU_MOST_ZOOM**2 * scale.pixels)
+    if images * held_pixels * bytes_per_pixel <= memory_for_images():
+        seconds -= images * reading / min(available_cores(), 4)
+    else:
+        step = max(step, batch.size * (reading + 0.008) / max(default_workers(training=True), 1))
+    pixels = GPU_MOST_EPOCHS * images * scale.pixels / processes
+    training = step * _steps(seconds, step, pixels, batch)[0]
+    validations = int(np.clip(training // GPU_SECONDS_PER_VALIDATION, 1, VALIDATIONS))
+
+    val_pixels = float(np.mean([np.prod(scale.size_for(*item.size)) for item in val]))
+    scoring = speed.predicting(val_pixels) + 0.01 + READ_SECONDS_PER_MEGAPIXEL * _megapixels(val)
+    each = validations * scoring / processes
+    validated = min(len(val), max(int(VALIDATION_SHARE * seconds / each), LEAST_VALIDATED))
+    left = max(seconds - validated * each, 1)
+    steps, reason = _steps(left, step, pixels, batch)
+    return Budget(steps, left / step, 0, validated, reason, validations)

@@ -4,9 +4,15 @@ import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import torch
+from mmengine.device import get_device
+
 from ..configs import typed_parts
 from ..errors import InputError
 from ..models.backbones.dinov2 import ARCHS, resolve
+from ..ops.arithmetic import has_fast_bfloat16
+
+DINOV2_BASE_BYTES = 10e9  # to tune it on eight 392² crops
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,14 @@ def _dinov2(arch: str | dict, weights: str | None = None) -> Family:
         backbone["init_cfg"] = {"type": "Pretrained", "checkpoint": weights}
     head = {"in_channels": [32, min(4, shape["depth"]) * shape["width"]]}
     return replace(DINOV2, model={"backbone": backbone, "decode_head": head})
+
+
+def default_family() -> Family:
+    """DINOv2-B on a GPU that tunes it quickly and has the memory. Otherwise DINOv2-S."""
+    is_fast = get_device() == "cuda" and has_fast_bfloat16("cuda")
+    if is_fast and torch.cuda.mem_get_info()[0] >= DINOV2_BASE_BYTES:
+        return _dinov2("base")
+    return DINOV2
 
 
 def family_named(name: str) -> Family:

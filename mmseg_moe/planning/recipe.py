@@ -1,7 +1,6 @@
 """The plan for a data folder: each setting, and the reason for it."""
 
 import copy
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,9 +13,9 @@ from ..configs import read_config, typed_parts
 from ..errors import InputError
 from ..layers.vision_transformer import PATCH
 from .batches import WANTED_STEPS, Batch, choices, largest_in_time
-from .budget import VALIDATIONS, Budget, fit_scale, share_out, usable_seconds
+from .budget import Budget, fit_scale, share_out, share_out_on_gpu, usable_seconds
 from .description import Description
-from .families import DINOV2, Family
+from .families import Family, default_family
 from .scale import Scale, choose_scale
 from .speed import measure_speed
 
@@ -118,27 +117,33 @@ def _fit_to_time(
     images: int,
     stored: bool,
     tuned: bool,
-) -> tuple[Scale, Batch, int, Budget]:
-    """The third is the number of the loader's worker processes."""
+) -> tuple[Scale, Batch, Budget]:
     on_gpu, processes = get_device() == "cuda", get_world_size()
-    readers = min(8, (os.cpu_count() or 1) // processes - 1) if on_gpu else 0
     batches = choices(scale, stored=stored, tuned=tuned, on_gpu=on_gpu)
-    seconds, speed = usable_seconds(data, minutes), measure_speed(model, *batches[0][:2])
+    seconds = usable_seconds(data, minutes, on_gpu)
+    speed = measure_speed(model, *batches[0][:2])
+    if on_gpu:
+        batch = batches[0]
+        budget = share_out_on_gpu(
+            data, scale, speed, seconds, batch=batch, processes=processes, images=images
+        )
+        return scale, batch, budget
     scale = fit_scale(data, scale, speed, seconds, processes) if stored else scale
     share = partial(
-        share_out, data, scale, seconds=seconds, stored=stored, readers=readers,
-        processes=processes, images=images,
-    )  # fmt: skip
+        share_out, data, scale, seconds=seconds, stored=stored, processes=processes, images=images
+    )
     batch = largest_in_time(batches, share(speed, batch=batches[0]).possible)
     if batch != batches[0]:
         speed = speed._replace(step=measure_speed(model, batch.size, batch.crop).step)
-    return scale, batch, readers, share(speed, batch=batch)
+    return scale, batch, share(speed, batch=batch)
 
 
-def schedule(recipe: Recipe, steps: int, loop: dict) -> None:
-    every = -(-steps // VALIDATIONS)
-    recipe.settings["train_cfg"] = {**loop, "max_iters": steps, "val_interval": every}
-    recipe.settings["default_hooks"] = {"checkpoint": {"interval": -(-every // 2)}}
+def schedule(recipe: Recipe, budget: Budget, loop: dict) -> None:
+    every = -(-budget.steps // budget.validations)
+    recipe.settings["train_cfg"] = {**loop, "max_iters": budget.steps, "val_interval": every}
+    # A GPU's tuned model is large, and its steps are quick.
+    saves = 1 if get_device() == "cuda" else 2
+    recipe.settings["default_hooks"] = {"checkpoint": {"interval": -(-every // saves)}}
 
 
 def make_recipe(
@@ -151,7 +156,7 @@ def make_recipe(
     minutes = DEFAULT_MINUTES if minutes is None else minutes
     if not 0 < minutes < 1e6:
         raise InputError(f"--minutes must be more than 0, got {minutes}")
-    family = family or DINOV2
+    family = family or default_family()
     on_gpu = get_device() == "cuda"
     tuned = family.foundation and (on_gpu or minutes >= TUNING_MINUTES)
     stored = family.foundation and not tuned
@@ -164,7 +169,7 @@ def make_recipe(
         len(data.splits["train"]) + extra_images,
     )
     timed = _inherited(base, _model_changes(data, family, base, class_weights(pixels), tuned))
-    scale, batch, readers, budget = _fit_to_time(
+    scale, batch, budget = _fit_to_time(
         data, choose_scale(data, family), timed, minutes, images, stored, tuned
     )
     weights = class_weights(pixels, weight_power(budget.possible))
@@ -172,8 +177,8 @@ def make_recipe(
     sparse = 1 - pixels.max() / pixels.sum() < SPARSE_SHARE
     on_object = max(batch.on_object, 0.5 * bool(sparse))
     if tuned:
-        rates = {"custom_keys": {".vit.": {"lr_mult": 0.02}}}
-        recipe.settings["optim_wrapper"] = {"optimizer": {"lr": 1.5e-3}, "paramwise_cfg": rates}
+        rates = {"custom_keys": {".vit.": {"lr_mult": 0.01}}}
+        recipe.settings["optim_wrapper"] = {"optimizer": {"lr": 1e-3}, "paramwise_cfg": rates}
 
     if scale.window:  # a larger input would be unlike anything that it has seen
         window = min(scale.window, max(scale.size_for(*data.splits["train"][0].size)))
@@ -194,16 +199,12 @@ def make_recipe(
         {"type": "Relight", "strength": light},
     ]
     recipe.test_steps, recipe.settings["model"] = [scale.step], model
-    recipe.loader = {
-        "batch_size": batch.size,
-        "num_workers": readers,
-        "persistent_workers": readers > 0,
-    }
-    loop: dict = {"type": "ResumableTrainLoop"}
+    recipe.loader = {"batch_size": batch.size}
+    loop: dict = {"type": "FastTrainLoop"}
     if stored:
         loop = {"type": "StoredFeatureLoop", "views": budget.views, "crop": batch.crop // PATCH}
         loop.update(on_object=on_object, relight=light)
-    schedule(recipe, budget.steps, loop)
+    schedule(recipe, budget, loop)
 
     backbone = "learns with the head"
     if stored:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import torch
@@ -11,14 +11,21 @@ from mmengine import ConfigDict, DefaultScope
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.structures import PixelData
+from mmseg.models import EncoderDecoder
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..files import atomic_write, cache_folder, text_digest
 from ..layers.vision_transformer import PATCH
+from ..machine import synchronize
 from ..models.backbones.dinov2 import PublishedViT
 from ..ops.arithmetic import fast_arithmetic, has_fast_bfloat16
+from ..training.cuda_graph import CannotCapture
+from ..training.fast_step import FastStep
+from ..training.fused_optimizer import can_fuse, fused_groups
+from ..training.precision import FastOptimWrapper
 
 TRIAL_SIDE = 336
 REMEMBERED_SECONDS = 900  # so that `init` and `train` agree, but a busy moment is soon forgotten
@@ -57,8 +64,7 @@ def _seconds(job: Callable[[], object], device: str, rounds: int) -> float:
     for _ in range(rounds + 1):  # the first compiles and warms up
         start = time.perf_counter()
         job()
-        if device == "cuda":
-            torch.cuda.synchronize()
+        synchronize(device)
         times.append(time.perf_counter() - start)
         if len(times) > 1 and sum(times[1:]) > 1.5:
             break
@@ -66,11 +72,13 @@ def _seconds(job: Callable[[], object], device: str, rounds: int) -> float:
 
 
 def _measure(model_cfg: dict, batch: int, crop: int, device: str) -> Speed:
-    with DefaultScope.overwrite_default_scope("mmseg"):
+    # A GPU draws the random weights in a fraction of the time.
+    with DefaultScope.overwrite_default_scope("mmseg"), torch.device(device):
         model = revert_sync_batchnorm(MODELS.build(ConfigDict(model_cfg))).to(device)
     bands = len(model_cfg["data_preprocessor"].get("mean") or "rgb")
     networks = [m for m in model.modules() if isinstance(m, PublishedViT)]
-    frozen = [network for network in networks if network.frozen]
+    # On a GPU nothing is stored: a frozen backbone runs at each step.
+    frozen = [network for network in networks if network.frozen and device != "cuda"]
     image = torch.randn(1, bands, TRIAL_SIDE, TRIAL_SIDE, device=device)
     crops = torch.randn(batch, bands, crop, crop, device=device)
     with torch.no_grad():
@@ -83,22 +91,45 @@ def _measure(model_cfg: dict, batch: int, crop: int, device: str) -> Speed:
                 network.recall = lambda _, stored=stored: stored  # type: ignore[misc]
     labels = torch.zeros(batch, 1, crop, crop, dtype=torch.int64, device=device)
     samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-6)
+    width = max((network.layernorm.weight.numel() for network in networks), default=0)
+    time_step = _gpu_step_seconds if device == "cuda" else _step_seconds
+    return Speed(storing, predict, time_step(model.train(), crops, samples), width)
+
+
+def _adamw(model: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-6)
+
+
+def _step_seconds(model: EncoderDecoder, crops: Tensor, samples: list[SegDataSample]) -> float:
+    optimizer = _adamw(model)
 
     def step() -> None:
-        with fast_arithmetic(device):
-            losses = model.train()(crops, samples, mode="loss")
+        with fast_arithmetic(crops.device.type):
+            losses = model(crops, samples, mode="loss")
         model.parse_losses(losses)[0].backward()
         optimizer.step()
         optimizer.zero_grad()
 
-    width = max((network.layernorm.weight.numel() for network in networks), default=0)
-    return Speed(storing, predict, _seconds(step, device, 9), width)
+    return _seconds(step, crops.device.type, 9)
+
+
+def _gpu_step_seconds(model: EncoderDecoder, crops: Tensor, samples: list[SegDataSample]) -> float:
+    """Of the step that ``FastTrainLoop`` will take, before any compiling."""
+    batch = {"inputs": list(crops), "data_samples": samples}
+    wrapper = FastOptimWrapper(_adamw(model))
+    step = FastStep(model, wrapper, [batch])
+    try:
+        step.prepare(batch, compile_blocks=False)
+    except CannotCapture:
+        return _step_seconds(model, crops, samples)
+    with fused_groups(wrapper.optimizer) if can_fuse(wrapper.optimizer) else nullcontext():
+        return _seconds(lambda: step(batch), crops.device.type, 5)
 
 
 def measure_speed(model_cfg: dict, batch: int, crop: int) -> Speed:
     device = get_device()
-    machine = device, torch.get_num_threads(), torch.__version__
+    card = torch.cuda.get_device_name() if device == "cuda" else device
+    machine = card, torch.get_num_threads(), torch.__version__
     path = cache_folder("speed") / text_digest(model_cfg, batch, crop, machine)[:32]
     with suppress(OSError, ValueError, TypeError):
         if time.time() - path.stat().st_mtime < REMEMBERED_SECONDS:

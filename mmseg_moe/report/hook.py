@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.dist import all_gather_object, barrier, is_main_process
-from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
@@ -24,6 +23,7 @@ from ..models import ExplainableHead
 from ..models.explaining import explain_image
 from ..pictures.explanation import draw_explanation
 from ..pictures.label_maps import blend, palette_of, viewable
+from ..training.loop import LossReaderHook
 from ..training.progress import plan_rows
 from ..training.unwrap import bare_model
 from ..weights.locate import best_checkpoints
@@ -103,7 +103,7 @@ def _training_doubts(loop: Any, palette: list) -> list[dict]:
 
 
 @HOOKS.register_module()
-class ReportHook(Hook):
+class ReportHook(LossReaderHook):
     """Writes ``report.html`` after a segmenter's training or test."""
 
     priority = "LOW"

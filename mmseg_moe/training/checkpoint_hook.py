@@ -1,9 +1,7 @@
 """Saving a run: the last checkpoints, and the best by validation."""
 
-import os
 import re
 from collections import deque
-from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,7 @@ from mmseg.registry import HOOKS
 from ..configs import dataset_configs
 from ..data.members import name_split
 from ..errors import InputError
-from ..files import atomic_path, atomic_write, remove_partial_files
+from ..files import atomic_write, remove_partial_files
 from ..weights import FORMAT_VERSION, config_to_json, plain_data, read_checkpoint
 from ..weights.formats import DamagedCheckpoint, broken_keys
 from .unwrap import bare_model
@@ -141,18 +139,6 @@ class AtomicCheckpointHook(CheckpointHook):
                 self._best[key] = meta["scores"][key]
         return self._best.get(key)
 
-    def _save_as_best(self, runner: Runner, step: int, name: str, meta: dict) -> None:
-        """Where it is the last checkpoint too, one file has both names."""
-        last = Path(self.out_dir, self.filename_tmpl.format(step))
-        if self.last_ckpt == str(last):
-            self._save_checkpoint_with_step(runner, step, meta)
-            with suppress(InputError), atomic_path(Path(self.out_dir, name)) as partial:
-                os.link(last, partial)
-            if Path(self.out_dir, name).exists() and last.samefile(Path(self.out_dir, name)):
-                return
-        options = {"save_optimizer": False, "save_param_scheduler": False, "by_epoch": False}
-        runner.save_checkpoint(self.out_dir, name, meta=meta, **options)
-
     def _save_best_checkpoint(self, runner: Runner, metrics: dict) -> None:
         if not (self.save_best and is_main_process()):
             return
@@ -180,7 +166,8 @@ class AtomicCheckpointHook(CheckpointHook):
             self._best[key], name = scores[key], prefix + self.filename_tmpl.format(step)
             meta = {"epoch": runner.epoch, "iter": runner.iter, "scores": scores}
             meta.update(scored_images=images, scored_on=name_split(runner.val_dataloader.dataset))
-            self._save_as_best(runner, step, name, meta)
+            options = {"save_optimizer": False, "save_param_scheduler": False, "by_epoch": False}
+            runner.save_checkpoint(self.out_dir, name, meta=meta, **options)
             for path in files.values():
                 if path.name != name:
                     path.unlink()

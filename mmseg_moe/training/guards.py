@@ -8,7 +8,7 @@ import torch
 from mmengine.dist import broadcast
 from mmengine.hooks import Hook
 from mmengine.model import BaseModel
-from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import BaseLoop, EpochBasedTrainLoop, Runner
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import HOOKS
 
@@ -23,6 +23,7 @@ from ..data.splits import without_copies
 from ..data.survey import Facts
 from ..errors import InputError
 from ..files import text_digest
+from .loop import LossReaderHook
 from .ranks import on_first_rank
 from .unwrap import bare_model
 
@@ -157,7 +158,7 @@ class CheckpointFitHook(Hook):
 
 
 @HOOKS.register_module()
-class FiniteLossHook(Hook):
+class FiniteLossHook(LossReaderHook):
     """Stops at a loss that is not finite, before the checkpoint hook can save its effects.
 
     In fp16 the loss scaler skips such a step, so only a long row of them ends the run.
@@ -187,8 +188,13 @@ class FiniteLossHook(Hook):
             torch._foreach_copy_(*pair)
         # A rank that stops alone still stops the job: torchrun ends the others.
         if self._overflows > self.MOST_OVERFLOWS * self._skips:
+            iteration = (
+                runner.iter + 1
+                if isinstance(runner.train_loop, EpochBasedTrainLoop)
+                else batch_idx + 1
+            )
             raise InputError(
-                f"The loss is {float(outputs['loss'].detach())} at iteration {runner.iter + 1}. "
+                f"The loss is {float(outputs['loss'].detach())} at iteration {iteration}. "
                 "Training has stopped, and saved checkpoints are intact. Try a lower learning rate."
             )
 

@@ -14,6 +14,7 @@ from torch import distributed
 
 from ..console import command
 from ..errors import Stopped
+from .loop import ResumableTrainLoop
 
 
 class _StopHook(Hook):
@@ -30,7 +31,7 @@ class _StopHook(Hook):
         self.signal = number
 
     def before_train(self, runner: Runner) -> None:
-        if runner.distributed:  # on the CPU, so that asking does not wait for a GPU
+        if runner.world_size > 1:  # on the CPU, so that asking does not wait for a GPU
             self.group = distributed.new_group(backend="gloo")
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
@@ -49,6 +50,8 @@ class _StopHook(Hook):
             distributed.all_reduce(asked, distributed.ReduceOp.MAX, self.group)
         if not asked:
             return
+        if isinstance(runner.train_loop, ResumableTrainLoop):
+            runner.train_loop.read_losses()  # one that is not finite must prevent the save
         saved = "Its last checkpoint is intact"
         if isinstance(runner.train_loop, IterBasedTrainLoop):
             for hook in (hook for hook in runner.hooks if isinstance(hook, CheckpointHook)):

@@ -12,11 +12,11 @@ from mmengine.dist import get_world_size
 from mmseg.registry import HOOKS, MODELS
 
 from .. import weights
-from ..compat.cpu_distributed import start_processes
 from ..configs import TextSafeConfig, as_list, settle_parts
 from ..errors import InputError
 from .flags import Flags
 from .precision import precision_of
+from .process_group import start_processes
 from .resuming import Earlier, continue_from, find_earlier
 from .stages import StageHook, TwoStageHook
 
@@ -66,9 +66,10 @@ class Plan:
     first_step: int
     earlier: Earlier | None
 
-    def to_json(self, stamp: str) -> str:
+    def to_json(self, stamp: str, loop_notes: dict[str, str]) -> str:
         facts = {key: item for key, item in vars(self).items() if key not in ("cfg", "earlier")}
         facts.update(
+            loop=loop_notes,
             flags=self.flags.stored(self.cfg.work_dir),
             resumed_from=self.earlier and self.earlier.path.name,
         )

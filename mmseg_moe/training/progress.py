@@ -5,13 +5,13 @@ import os
 from typing import Any
 
 import torch
-from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from ..configs import dataset_configs
 from ..console import Progress, say, say_table, some
 from ..data.members import name_split
+from .loop import LossReaderHook, loop_notes
 from .unwrap import bare_model
 
 MOST_CHANGES = 6
@@ -62,13 +62,14 @@ def plan_rows(runner: Runner) -> list[tuple[str, str]]:
         ("Start", start),
         ("Precision", f"{plan.precision} on {where}"),
         ("Steps", f"{runner.max_iters} of batch {plan.total_batch}{stages}"),
+        *loop_notes(runner).items(),
         ("Log", runner.logger.log_file),
     ]
     return rows + [("Changed", change) for change in plan.changes]
 
 
 @HOOKS.register_module()
-class ConsoleHook(Hook):
+class ConsoleHook(LossReaderHook):
     priority = "LOW"
 
     def before_train(self, runner: Runner) -> None:

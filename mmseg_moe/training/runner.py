@@ -27,6 +27,8 @@ from ..weights.pretrained import initialise, skip_pretrained
 from .checkpoint_hook import write_checkpoint
 from .guards import unleaked
 from .interrupts import saving_on_signals
+from .loader_defaults import with_loader_defaults
+from .loop import loop_notes
 from .plan import STARTS, Plan, make_plan
 from .ranks import on_first_rank
 from .resuming import advance_schedulers, restore_optimizer
@@ -150,7 +152,7 @@ class SafeRunner(Runner):
     def call_hook(self, fn_name: str, **kwargs: Any) -> None:
         super().call_hook(fn_name, **kwargs)
         if fn_name == "before_train":  # every guard has passed
-            store_plan(self.plan)
+            store_plan(self.plan, loop_notes(self))
 
     def build_train_loop(self, loop: Any) -> Any:
         if isinstance(self._train_dataloader, dict) and "batch_size" in self._train_dataloader:
@@ -159,6 +161,7 @@ class SafeRunner(Runner):
                 **self._train_dataloader,
                 "batch_size": share + (self.rank < rest),
             }
+        self._train_dataloader = with_loader_defaults(self._train_dataloader, training=True)
         return super().build_train_loop(loop)
 
     def build_val_loop(self, loop: Any) -> Any:

@@ -37,11 +37,11 @@ def claim(work_dir: str | Path, resume: bool) -> Iterator[None]:
 
 
 @master_only
-def store_plan(plan: Plan) -> None:
+def store_plan(plan: Plan, loop_notes: dict[str, str]) -> None:
     """Write ``plan.json``, and the config with its bases filled in, as MMSeg does."""
     folder, source = Path(plan.cfg.work_dir), Path(plan.cfg.filename or "config.py")
     output = Output.beside(folder / "plan.json", "plan")
-    output.write(plan.to_json(output.stamp))
+    output.write(plan.to_json(output.stamp, loop_notes))
     if not plan.cfg.filename or source.resolve().parent != folder.resolve():
         output = Output.beside(folder / f"{source.stem}.py", "config")
         output.write(f"# {output.stamp}\n{plan.cfg.pretty_text}")

@@ -2,9 +2,11 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
+from mmengine.device import get_device
 
 from ..configs import literal, typed_parts
 from ..console import say_notes, track
@@ -18,8 +20,8 @@ from ..files import Output
 from ..inference import Predictor, load_model
 from ..layers.vision_transformer import PATCH
 from ..pictures.label_maps import distinct_colours
-from ..planning.batches import STORED
-from ..planning.budget import share_out, usable_seconds
+from ..planning.batches import GPU, STORED
+from ..planning.budget import share_out, share_out_on_gpu, usable_seconds
 from ..planning.config_file import config_text, model_literal, path_literal
 from ..planning.description import Description, describe
 from ..planning.recipe import Recipe, class_weights, schedule
@@ -158,15 +160,15 @@ def _recipe(data: Description, old: Predictor, claims: list[int], minutes: float
     scale = Scale(
         int(np.prod(size)) if by_area else None, factor, 28 if stored else 16, native, 1, ""
     )
-    batch = STORED[0].within(scale)
-    budget = share_out(
+    on_gpu = get_device() == "cuda"
+    stored = stored and not on_gpu
+    batch = (GPU if on_gpu else STORED[0]).within(scale)
+    budget = (share_out_on_gpu if on_gpu else partial(share_out, stored=stored))(
         replace(data, splits={**data.splits, "val": data.splits["val"][:MOST_VALIDATED]}),
         scale,
         measure_speed(model, batch.size, batch.crop),
-        0.85 * usable_seconds(data, minutes),
+        0.85 * usable_seconds(data, minutes, on_gpu),
         batch=batch,
-        stored=stored,
-        readers=0,
         processes=1,
         images=len(data.splits["train"]),
     )
@@ -196,7 +198,7 @@ def _recipe(data: Description, old: Predictor, claims: list[int], minutes: float
         "on_object": 0.5,
         "relight": light,
     }
-    schedule(recipe, budget.steps, loop if stored else {"type": "ResumableTrainLoop"})
+    schedule(recipe, budget, loop if stored else {"type": "FastTrainLoop"})
     recipe.reasons = {
         "Expert": (
             f"learns {', '.join(data.classes[k] for k in claims)}; the old weights stay as they are"

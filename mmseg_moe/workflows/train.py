@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..compat.cpu_distributed import start_processes
 from ..console import say_notes
 from ..errors import InputError
 from ..files import Output
@@ -14,6 +13,7 @@ from ..planning.description import Description, Reading, describe
 from ..planning.families import family_named, family_of
 from ..planning.recipe import Recipe, make_recipe
 from ..training.flags import Flags, configure
+from ..training.process_group import start_processes
 from ..training.ranks import on_first_rank
 from ..training.resuming import find_earlier
 from ..training.run import train

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from support import run
 
-from mmseg_moe.ops import upsample_cross_entropy, upsample_cross_entropy_with_accuracy
+from mmseg_moe.ops import upsample_cross_entropy, upsample_cross_entropy_terms
 
 GPU = torch.cuda.is_available()
 
@@ -30,6 +30,11 @@ def backend(request):
     name, device = request.param
     with torch.device(device):
         yield name
+
+
+def with_accuracy(logits, target, **options):
+    (loss,), (accuracy,) = upsample_cross_entropy_terms([logits], target, **options)
+    return loss, accuracy
 
 
 def reference(logits, target, class_weight=None, pixel_weight=None, align_corners=False):
@@ -75,13 +80,29 @@ def test_equals_interpolate_then_cross_entropy(backend, seed):
     if seed % 4 < 2:
         options["pixel_weight"] = torch.rand(target.shape, requires_grad=True)
         inputs.append(options["pixel_weight"])
-    loss, accuracy = upsample_cross_entropy_with_accuracy(
-        logits, target, backend=backend, **options
-    )
+    loss, accuracy = with_accuracy(logits, target, backend=backend, **options)
     expected, expected_accuracy, _ = reference(logits, target, **options)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
     assert accuracy.item() == pytest.approx(expected_accuracy.item(), abs=1e-3)
     assert_same_gradients(loss, expected, inputs)
+
+
+def test_several_terms_each_get_their_own_loss_and_gradient(backend):
+    first, target = sample()
+    terms = [first, sample()[0], sample()[0]]
+    weight, factors = torch.rand(5), torch.tensor([1.0, 0.0, -3.0])
+    losses, accuracies = upsample_cross_entropy_terms(
+        terms, target, class_weight=weight, backend=backend
+    )
+    expected = torch.stack([torch.stack(reference(x, target, weight)[:2]) for x in terms])
+    torch.testing.assert_close(torch.stack([losses, accuracies], 1), expected.float())
+    assert_same_gradients((losses * factors).sum(), (expected[:, 0] * factors).sum(), terms)
+
+
+def test_without_the_check_a_stray_label_makes_the_loss_nan(backend):
+    logits, target = sample()
+    target[1, 2, 3] = 7
+    assert with_accuracy(logits, target, backend=backend, check_labels=False)[0].isnan()
 
 
 def test_per_pixel_and_summed(backend):
@@ -118,9 +139,7 @@ def test_huge_logits(backend):
 
 def test_a_tie_goes_to_the_first_class(backend):
     target = torch.tensor([[[0, 1, 2, 2]]])
-    loss, accuracy = upsample_cross_entropy_with_accuracy(
-        torch.zeros(1, 3, 1, 2), target, backend=backend
-    )
+    loss, accuracy = with_accuracy(torch.zeros(1, 3, 1, 2), target, backend=backend)
     assert accuracy == 25 and loss.item() == pytest.approx(1.0986123)
 
 
@@ -128,7 +147,7 @@ def test_a_tie_between_distant_classes_goes_to_the_first(backend):
     logits = torch.full((1, 40, 1, 1), -90.0)
     logits[:, [3, 37]] = 5
     target = torch.tensor([[[3, 3, 3, 37]]])
-    assert upsample_cross_entropy_with_accuracy(logits, target, backend=backend)[1] == 75
+    assert with_accuracy(logits, target, backend=backend)[1] == 75
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -199,15 +218,25 @@ def test_numba_splits_work_among_any_number_of_threads(monkeypatch, threads):
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from mmseg_moe.ops.cross_entropy_triton import cell_kernel as kernel
+from mmseg_moe.ops.cross_entropy_triton import backward_kernel, forward_kernel
 
-constants = dict(CLASSES=150, BLOCK=32, RUN=8, WEIGHTED=True, NEED_GRAD=True)
-types = ["*fp32", "*i16", "*fp32", "*fp32", "*i32", "*fp32", *["*i64", "*fp32", "*i64"] * 2]
-types += ["i32"] * 6 + ["constexpr"] * 5
-signature = dict(zip(kernel.arg_names, types, strict=True))
-source = triton.compiler.ASTSource(kernel, signature, constants)
-compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
-print(len(compiled.asm["cubin"]) > 0, "sm_90" in compiled.asm["ptx"])
+constants = dict(CLASSES=150, BLOCK=256, RUN=8, WEIGHTED=True, PER_PIXEL=False)
+
+def type_of(name):
+    if name in constants:
+        return "constexpr"
+    if name.endswith(("height", "width", "index", "runs")):
+        return "i32"
+    if name.endswith(("low", "bounds", "target")):
+        return "*i64"
+    return "*bf16" if name == "logits" else "*fp32"
+
+for kernel in (forward_kernel, backward_kernel):
+    signature = {name: type_of(name) for name in kernel.arg_names}
+    used = {name: value for name, value in constants.items() if name in signature}
+    source = triton.compiler.ASTSource(kernel, signature, used)
+    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    print(len(compiled.asm["cubin"]) > 0 and "sm_90" in compiled.asm["ptx"])
 """
 
 
@@ -228,7 +257,7 @@ def test_numba_at_any_steepness_and_either_side_of_a_whole_vector(
     logits = (bound * torch.randn(2, classes, 5, 70).clamp(-1, 1)).requires_grad_()
     target = torch.randint(classes, (2, size, 283))
     options = dict(align_corners=align_corners, backend="numba")
-    loss, accuracy = upsample_cross_entropy_with_accuracy(logits, target, **options)
+    loss, accuracy = with_accuracy(logits, target, **options)
     expected, expected_accuracy, losses = reference(logits, target, align_corners=align_corners)
     each = upsample_cross_entropy(logits, target, reduction="none", **options)
     torch.testing.assert_close(each.double(), losses, rtol=0, atol=5e-5 * bound)

@@ -176,3 +176,40 @@ def test_a_note_on_the_data_is_printed_once(capsys):
     save(block_folder() / "images/train/spare.png", blocks(99)[0])
     assert cli("train data --backbone tiny --max-iters 1") == 0
     assert capsys.readouterr().out.count("have no labels") == 1
+
+
+@pytest.fixture
+def gpu_plan(monkeypatch):
+    """Plans as on a card with this much memory, whose step takes 25 ms."""
+
+    def plan(data, minutes, gigabytes=80):
+        for module in ("recipe", "families"):
+            monkeypatch.setattr(f"mmseg_moe.planning.{module}.get_device", lambda: "cuda")
+        monkeypatch.setattr("mmseg_moe.planning.families.has_fast_bfloat16", lambda _: True)
+        monkeypatch.setattr("torch.cuda.mem_get_info", lambda: (1e9 * gigabytes,) * 2)
+        monkeypatch.setattr(speed, "_measure", lambda *_: speed.Speed(0, 0.01, 0.025, 768))
+        monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
+        return make_recipe(data, minutes=minutes)
+
+    return plan
+
+
+def test_a_gpu_tunes_the_largest_backbone_that_fits(gpu_plan):
+    data = describe(resized("data", [(480, 320)] * 10), Reading())
+    large, small = (gpu_plan(data, 2, size).settings for size in (80, 6))
+    assert large["model"]["backbone"]["arch"] == "base" and "arch" not in small["model"]["backbone"]
+    assert large["model"]["backbone"]["tuned_blocks"] == 12
+    assert large["train_cfg"]["type"] == "FastTrainLoop"
+    rates = large["optim_wrapper"]
+    backbone_rate = (
+        rates["optimizer"]["lr"] * rates["paramwise_cfg"]["custom_keys"][".vit."]["lr_mult"]
+    )
+    assert backbone_rate == pytest.approx(1e-5)
+
+
+def test_a_gpus_plan_leaves_time_to_start_and_ends_before_it_memorises(gpu_plan):
+    data = describe(resized("data", [(480, 320)] * 60), Reading())
+    short, long = (gpu_plan(data, minutes) for minutes in (1.5, 60))
+    assert 20 < 0.025 * short.settings["train_cfg"]["max_iters"] < 60
+    assert "memorise" in long.reasons["Budget"] and "memorise" not in short.reasons["Budget"]
+    assert 0.025 * long.settings["train_cfg"]["max_iters"] < 300

@@ -29,7 +29,6 @@ tta_pipeline = [
 ]
 train_dataloader = dict(
     batch_size=2,  # on each of 4 ranks: the paper's 8
-    num_workers=2,
     sampler=dict(type="InfiniteSampler", shuffle=True),
     dataset=dict(
         type="ADE20KScenes",
@@ -41,7 +40,6 @@ train_dataloader = dict(
 )
 val_dataloader = dict(
     batch_size=1,
-    num_workers=2,
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(
         type="ADE20KScenes",

@@ -27,7 +27,6 @@ tta_pipeline = [
 ]
 train_dataloader = dict(
     batch_size=4,
-    num_workers=0,
     sampler=dict(type="InfiniteSampler", shuffle=True),
     dataset=dict(
         type="SceneDataset",
@@ -37,7 +36,7 @@ train_dataloader = dict(
 )
 val_dataloader = dict(
     batch_size=1,
-    num_workers=0,
+    num_workers=0,  # each worker would hold whole images, which may be very large
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(
         type="SceneDataset",

@@ -26,7 +26,6 @@ tta_pipeline = [
 ]
 train_dataloader = dict(
     batch_size=2,  # on each of 4 ranks: the paper's 8
-    num_workers=2,
     sampler=dict(type="InfiniteSampler", shuffle=True),
     dataset=dict(
         type="VOCScenes",
@@ -42,7 +41,6 @@ train_dataloader = dict(
 )
 val_dataloader = dict(
     batch_size=1,
-    num_workers=2,
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(
         type="VOCScenes",

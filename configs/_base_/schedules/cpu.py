@@ -18,4 +18,4 @@ param_scheduler = dict(
     type="TwoStagePolyLR", by_epoch=False, switch_at=0.5, warmup=0.05, restart_factor=0.5
 )
 custom_hooks = [dict(type="TwoStageHook")]  # the gates open when the rate restarts
-train_cfg = dict(type="ResumableTrainLoop", max_iters=1200, val_interval=600)
+train_cfg = dict(type="FastTrainLoop", max_iters=1200, val_interval=600)

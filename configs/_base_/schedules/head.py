@@ -8,4 +8,4 @@ optim_wrapper = dict(
     ),
 )
 param_scheduler = dict(type="TwoStagePolyLR", by_epoch=False, switch_at=0.0, warmup=0.05)
-train_cfg = dict(type="ResumableTrainLoop", max_iters=3000, val_interval=1000)
+train_cfg = dict(type="FastTrainLoop", max_iters=3000, val_interval=1000)

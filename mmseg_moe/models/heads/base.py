@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...layers import Explanation
 from ..losses import MixtureOfExpertsLoss
-from ..losses.decode import decode_losses, require_fit_with_sampler
+from ..losses.decode import decode_losses, require_fit_with_sampler, sample_pixels
 
 MAIN_LOSS = {"type": "UpsampleCrossEntropyLoss"}
 EQUATION_6 = (MAIN_LOSS, {"type": "MixtureOfExpertsLoss"})
@@ -72,7 +72,7 @@ class ExplainableHead(BaseDecodeHead):
 
     def loss_by_feat(self, seg_logits: Tensor, batch_data_samples: SampleList) -> dict:
         """The losses on the final logits. ``loss`` adds the expert terms."""
-        return decode_losses(self, seg_logits, self._stack_batch_gt(batch_data_samples)[:, 0])[0]
+        return decode_losses(self, seg_logits, self._stack_batch_gt(batch_data_samples)[:, 0])
 
     def loss(
         self,
@@ -82,20 +82,14 @@ class ExplainableHead(BaseDecodeHead):
     ) -> dict:
         result = self.explain(inputs)
         target = self._stack_batch_gt(batch_data_samples)[:, 0]
-        losses, pixel_weight = decode_losses(self, result.logits, target)
+        pixel_weight = sample_pixels(self, result.logits, target)
+        experts = result.mixture or result
+        terms = []
+        for loss in self.expert_losses:
+            assert isinstance(loss, MixtureOfExpertsLoss)
+            if loss.enabled or not self.loss_decode:
+                terms += loss.terms(experts, target.shape[1:], pixel_weight, self.align_corners)
+        losses = decode_losses(self, result.logits, target, pixel_weight, terms)
         if not self.loss_decode:
             losses["loss_mixture"] = 0 * result.logits.mean()  # DDP wants every parameter reached
-        experts = result.mixture or result
-        for loss in self.expert_losses:
-            if not loss.enabled and self.loss_decode:
-                continue
-            terms = loss(
-                experts.predictions,
-                experts.weights,
-                target,
-                pixel_weight=pixel_weight,
-                ignore_index=self.ignore_index,
-                align_corners=self.align_corners,
-            )
-            losses.update({name: losses.get(name, 0) + term for name, term in terms.items()})
         return losses

@@ -84,4 +84,4 @@ class ExtendedHead(ExplainableHead):
         train_cfg: dict | None = None,
     ) -> dict:
         target = self.places[self._stack_batch_gt(batch_data_samples)[:, 0]]
-        return decode_losses(self, self._opinions(inputs)[1], target)[0]
+        return decode_losses(self, self._opinions(inputs)[1], target)

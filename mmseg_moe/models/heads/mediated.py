@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from ...layers import BlockFactory, Explanation, Role, Roles, mix
 from ...layers.groups import class_groups
 from ...layers.mediation import MEDIATOR_WEIGHT, ClassTable, Verdict, judge, mediate
-from ...ops import upsample_cross_entropy
-from ..losses.decode import decode_losses
+from ..losses.decode import decode_losses, sample_pixels
+from ..losses.terms import Term, compute_terms
 from .base import ExplainableHead
 
 # A stopped expert's classes have probability 0, whose logarithm could not be upsampled.
@@ -190,22 +190,22 @@ class MediatedHead(ExplainableHead):
         target = self._stack_batch_gt(batch_data_samples)[:, 0]
         early = [expert.early(x) for expert in self.experts]
         mediator_logits = self._as_output(_maps(self.mediator(torch.cat(early, 1)), x))
-        losses, pixel_weight = decode_losses(self, mediator_logits, target)
+        pixel_weight = sample_pixels(self, mediator_logits, target)
+        losses = decode_losses(self, mediator_logits, target, pixel_weight)
 
-        def term(logits: Tensor, labels: Tensor) -> Tensor:
-            return upsample_cross_entropy(
-                _maps(logits, x),
-                labels,
-                ignore_index=-1,
-                pixel_weight=pixel_weight,
-                align_corners=self.align_corners,
-            )
+        def cross_entropies(predictions: list[Tensor], labels: Tensor) -> list[Tensor]:
+            terms = [Term("loss", _maps(logits, x), pixel_weight) for logits in predictions]
+            values = compute_terms(terms, labels, ignore_index=-1, align_corners=self.align_corners)
+            return [value.loss for value in values]
 
-        void = target == self.ignore_index
-        target = target.masked_fill(void, 0)
-        owners, places = self.table.owner[target].masked_fill(void, -1), self.table.place[target]
+        ignored = target == self.ignore_index
+        target = target.masked_fill(ignored, 0)
+        owners = self.table.owner[target].masked_fill(ignored, -1)
+        places = self.table.place[target]
         for index in range(self.frozen_experts, len(self.experts)):
+            logits = self.experts[index].late(early[index])
             own_places = places.masked_fill(owners != index, -1)
-            losses[f"loss_expert{index}"] = term(self.experts[index].late(early[index]), own_places)
-        terms = [term(m(f), owners) for m, f in zip(self.confidences, early, strict=True)]
-        return {**losses, "loss_confidence": torch.stack(terms).mean()}
+            (losses[f"loss_expert{index}"],) = cross_entropies([logits], own_places)
+        scores = [module(f) for module, f in zip(self.confidences, early, strict=True)]
+        losses["loss_confidence"] = torch.stack(cross_entropies(scores, owners)).mean()
+        return losses

@@ -74,8 +74,8 @@ class UnlikeExpertsHead(ExplainableHead):
         target, losses, answers = self._stack_batch_gt(batch_data_samples)[:, 0], {}, []
         for name, expert in self.experts.items():
             logits = expert(inputs)
-            losses.update(add_prefix(decode_losses(expert, logits, target)[0], name))
+            losses.update(add_prefix(decode_losses(expert, logits, target), name))
             answers.append(logits.detach())
         if self.gate is not None:
-            losses.update(decode_losses(self, self._weigh(answers).logits, target)[0])
+            losses.update(decode_losses(self, self._weigh(answers).logits, target))
         return losses

@@ -1,7 +1,7 @@
 """A head's ``loss_decode``, upsampling the logits only for the losses that need it."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,8 @@ from mmseg.models.losses import CrossEntropyLoss, DiceLoss, accuracy
 from torch import Tensor, nn
 
 from ...errors import InputError
-from .upsample_cross_entropy import UpsampleCrossEntropyLoss, two_class_logits
+from .terms import Term, compute_terms, two_class_logits
+from .upsample_cross_entropy import UpsampleCrossEntropyLoss
 
 
 def _is_plain_cross_entropy(loss: nn.Module) -> bool:
@@ -45,46 +46,83 @@ def _on_labelled(
     return torch.stack(terms).sum() if loss.reduction == "sum" else torch.stack(terms).mean()
 
 
+def _as_term(
+    loss: nn.Module, logits: Tensor, target: Tensor, pixel_weight: Tensor | None, ignore_index: int
+) -> Term | None:
+    """``None`` for a loss that needs the logits at full size."""
+    if isinstance(loss, UpsampleCrossEntropyLoss):
+        return loss.term(logits, pixel_weight)
+    if not _is_plain_cross_entropy(loss):
+        return None
+    stock: CrossEntropyLoss = loss
+    loss_weight = stock.loss_weight
+    if stock.class_weight is None and not stock.avg_non_ignore:
+        # MMSeg's loss then counts ignored pixels in its mean. Keep its value.
+        loss_weight = loss_weight * torch.count_nonzero(target != ignore_index) / target.numel()
+    return Term(stock.loss_name, logits, pixel_weight, stock.class_weight, loss_weight)
+
+
+def _upsample(head: BaseDecodeHead, logits: Tensor, target: Tensor) -> Tensor:
+    return F.interpolate(
+        logits.float(), target.shape[1:], mode="bilinear", align_corners=head.align_corners
+    )
+
+
+def sample_pixels(head: BaseDecodeHead, logits: Tensor, target: Tensor) -> Tensor | None:
+    """The B×H×W weights that the head's sampler gives, if it has one."""
+    if head.sampler is None:
+        return None
+    scores = _upsample(head, logits.detach(), target)
+    if getattr(head.sampler, "thresh", None) is not None:
+        scores = two_class_logits(scores)  # MMSeg then takes a softmax
+    return head.sampler.sample(scores, target[:, None])
+
+
 def decode_losses(
-    head: BaseDecodeHead, logits: Tensor, target: Tensor
-) -> tuple[dict[str, Tensor], Tensor | None]:
-    """Return what ``BaseDecodeHead.loss_by_feat`` would, and the sampler's pixel weights."""
+    head: BaseDecodeHead,
+    logits: Tensor,
+    target: Tensor,
+    pixel_weight: Tensor | None = None,
+    expert_terms: Sequence[Term] = (),
+) -> dict[str, Tensor]:
+    """Return what ``BaseDecodeHead.loss_by_feat`` would.
 
-    @cache
-    def full_size() -> Tensor:
-        return F.interpolate(
-            logits.float(), target.shape[1:], mode="bilinear", align_corners=head.align_corners
-        )
-
-    pixel_weight = None
-    if head.sampler is not None:
-        pixel_weight = head.sampler.sample(_for_sampler(head, full_size()), target[:, None])
-    settings = {"ignore_index": head.ignore_index, "align_corners": head.align_corners}
+    Args:
+        logits: B×K×h×w.
+        target: B×H×W.
+        pixel_weight: The result of ``sample_pixels``, if the caller has it already.
+        expert_terms: Further terms on the same target, to compute along with the head's own.
+    """
+    if pixel_weight is None:
+        pixel_weight = sample_pixels(head, logits, target)
+    full_size = cache(lambda: _upsample(head, logits, target))
+    ignore_index = head.ignore_index
     modules = head.loss_decode
-    losses: dict[str, Tensor] = {}
-    correct = None
-    loss: Any
+    terms = []
+    named_losses: list[tuple[str, Tensor]] = []
     for loss in modules if isinstance(modules, nn.ModuleList) else [modules]:
-        if isinstance(loss, UpsampleCrossEntropyLoss):
-            value, correct = loss.with_accuracy(logits, target, pixel_weight, **settings)
-        elif _is_plain_cross_entropy(loss):
-            fused = UpsampleCrossEntropyLoss(
-                class_weight=loss.class_weight, loss_weight=loss.loss_weight
-            )
-            value, correct = fused.with_accuracy(logits, target, pixel_weight, **settings)
-            if loss.class_weight is None and not loss.avg_non_ignore:
-                # MMSeg's loss then counts void pixels in its mean; keep its value.
-                value = value * torch.count_nonzero(target != head.ignore_index) / target.numel()
-        elif getattr(head, "NEVER_TRAINS_ON_VOID", False):
-            value = _on_labelled(loss, full_size(), target, pixel_weight, head.ignore_index)
+        term = _as_term(loss, logits, target, pixel_weight, ignore_index)
+        if term is not None:
+            terms.append(term)
+            continue
+        if getattr(head, "NEVER_TRAINS_ON_VOID", False):
+            value = _on_labelled(loss, full_size(), target, pixel_weight, ignore_index)
         else:
-            value = loss(full_size(), target, weight=pixel_weight, ignore_index=head.ignore_index)
-        losses[loss.loss_name] = losses.get(loss.loss_name, 0) + value
-    if correct is None:
-        correct = accuracy(two_class_logits(full_size()), target, ignore_index=head.ignore_index)
-    return {**losses, "acc_seg": correct}, pixel_weight
+            value = loss(full_size(), target, weight=pixel_weight, ignore_index=ignore_index)
+        named_losses.append((str(loss.loss_name), value))
+    has_own_term = bool(terms)
+    terms += expert_terms
 
-
-def _for_sampler(head: BaseDecodeHead, logits: Tensor) -> Tensor:
-    """With a threshold, MMSeg's sampler takes a softmax, which needs two channels."""
-    return logits if getattr(head.sampler, "thresh", None) is None else two_class_logits(logits)
+    values = compute_terms(
+        terms, target, ignore_index=ignore_index, align_corners=head.align_corners
+    )
+    named_losses += [(term.name, value.loss) for term, value in zip(terms, values, strict=True)]
+    losses: dict[str, Tensor] = {}
+    for name, value in named_losses:
+        losses[name] = losses[name] + value if name in losses else value
+    if has_own_term:
+        losses["acc_seg"] = values[0].accuracy
+    else:
+        scores = two_class_logits(full_size())
+        losses["acc_seg"] = accuracy(scores, target, ignore_index=ignore_index)
+    return losses

@@ -4,6 +4,8 @@ import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
+from ...layers import Explanation
+from .terms import Term
 from .upsample_cross_entropy import UpsampleCrossEntropyLoss
 
 MODES = ("independent", "gated", "competitive")
@@ -39,28 +41,24 @@ class MixtureOfExpertsLoss(nn.Module):
         # Stage 1 turns this off: it trains the baseline, which has no expert terms.
         self.enabled = True
 
-    def forward(
+    def terms(
         self,
-        predictions: Sequence[Tensor],
-        weights: Sequence[Tensor],
-        target: Tensor,
-        *,
-        pixel_weight: Tensor | None = None,
-        ignore_index: int = 255,
-        align_corners: bool = False,
-    ) -> dict[str, Tensor]:
-        """Return one named term for each expert."""
-        terms = {}
-        for index, (logits, gate) in enumerate(zip(predictions, weights, strict=True)):
+        experts: Explanation,
+        size: Sequence[int],
+        pixel_weight: Tensor | None,
+        align_corners: bool,
+    ) -> list[Term]:
+        """Return one term for each expert. ``size`` is the labels' height and width."""
+        terms: list[Term] = []
+        for logits, gate in zip(experts.predictions, experts.weights, strict=True):
             weight = pixel_weight
             if self.mode == "gated":
                 logits = logits * gate
             elif self.mode == "competitive":
                 share = F.interpolate(
-                    gate.float(), target.shape[1:], mode="bilinear", align_corners=align_corners
+                    gate.float(), size, mode="bilinear", align_corners=align_corners
                 )[:, 0]
                 weight = share if weight is None else share * weight
-            terms[f"{self.loss_name}{index}"] = self.cross_entropy(
-                logits, target, weight, ignore_index, align_corners=align_corners
-            )
+            term = self.cross_entropy.term(logits, weight)
+            terms.append(term._replace(name=f"{self.loss_name}{len(terms)}"))
         return terms

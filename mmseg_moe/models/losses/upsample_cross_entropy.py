@@ -1,15 +1,9 @@
 from collections.abc import Sequence
 
-import torch
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from ...ops import upsample_cross_entropy_with_accuracy
-
-
-def two_class_logits(logits: Tensor) -> Tensor:
-    """Rewrite one sigmoid logit z as the softmax logits (0, z), which mean the same."""
-    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+from .terms import Term, compute_terms
 
 
 @MODELS.register_module()
@@ -37,28 +31,11 @@ class UpsampleCrossEntropyLoss(nn.Module):
         self.loss_name = loss_name
         self.backend = backend
 
-    def with_accuracy(
-        self,
-        logits: Tensor,
-        target: Tensor,
-        weight: Tensor | None,
-        *,
-        ignore_index: int,
-        align_corners: bool,
-        reduction: str = "mean",
-    ) -> tuple[Tensor, Tensor]:
-        loss, accuracy = upsample_cross_entropy_with_accuracy(
-            two_class_logits(logits),
-            target,
-            ignore_index=ignore_index,
-            class_weight=self.class_weight,
-            pixel_weight=weight,
-            align_corners=align_corners,
-            reduction=reduction,
-            backend=self.backend,
-            may_wait=False,
+    def term(self, logits: Tensor, pixel_weight: Tensor | None = None) -> Term:
+        """This loss, for a head to compute together with its others."""
+        return Term(
+            self.loss_name, logits, pixel_weight, self.class_weight, self.loss_weight, self.backend
         )
-        return self.loss_weight * loss, accuracy
 
     def forward(
         self,
@@ -69,11 +46,11 @@ class UpsampleCrossEntropyLoss(nn.Module):
         reduction_override: str | None = None,
         align_corners: bool = False,
     ) -> Tensor:
-        return self.with_accuracy(
-            logits,
+        (value,) = compute_terms(
+            [self.term(logits, weight)],
             target,
-            weight,
             ignore_index=ignore_index,
             align_corners=align_corners,
             reduction=reduction_override or "mean",
-        )[0]
+        )
+        return value.loss

@@ -1,0 +1,110 @@
+"""Recording a function's kernels as a CUDA graph, and knowing when the record is out of date."""
+
+import operator
+import pickle
+import random
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+T = TypeVar("T")
+WARM_UP_RUNS = 2
+
+
+class CannotCapture(Exception):
+    """The message completes the sentence "The run takes the plain step, because ..."."""
+
+
+class ModelSnapshot:
+    """The Python state that a graph bakes in: the modules' attributes, and what is trained.
+
+    A training stage changes it, as does a hook that freezes a layer or sets a loss's weight.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._modules = list(model.modules())
+        self._parameters = list(model.parameters())
+        self._attributes = self._read_attributes()
+        self._storage = self._read_storage()
+
+    def _read_attributes(self) -> list[object]:
+        values: list[object] = []
+        for module in self._modules:
+            values += vars(module).values()
+        return values
+
+    def _read_storage(self) -> list[tuple[int, bool]]:
+        return [(parameter.data_ptr(), parameter.requires_grad) for parameter in self._parameters]
+
+    def is_current(self) -> bool:
+        attributes = self._read_attributes()
+        return (
+            len(attributes) == len(self._attributes)
+            and all(map(operator.is_, attributes, self._attributes))
+            and self._read_storage() == self._storage
+        )
+
+
+def _cpu_random_state() -> bytes:
+    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
+
+
+@contextmanager
+def _refusing_waits() -> Iterator[None]:
+    """A wait inside a capture would leave CUDA's state broken, so it is looked for beforehand."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        except RuntimeError as error:
+            if "synchronizing" not in str(error):
+                raise
+            caller = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(caller.filename).name}, line {caller.lineno}"
+            raise CannotCapture(f"the model waits for the GPU ({place})") from error
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+
+
+def record(function: Callable[[], T]) -> Callable[[], T]:
+    """Return a function that replays the kernels, and gives the same output tensors each time."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    graph = torch.cuda.CUDAGraph()
+    # The outer context puts the stream back even if the capture fails.
+    with torch.cuda.stream(stream):
+        with _refusing_waits():
+            function()
+        # The loader's thread for pinning and NCCL's watchdog go on calling CUDA meanwhile.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            outputs = function()
+    torch.cuda.current_stream().wait_stream(stream)
+
+    def replay() -> T:
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+def capture(function: Callable[[], T], model: nn.Module) -> Callable[[], T]:
+    """``record``, refusing a model whose Python code does something new at each step."""
+    for _ in range(WARM_UP_RUNS):
+        function()
+    snapshot = ModelSnapshot(model)
+    random_state = _cpu_random_state()
+    replay = record(function)
+    if not snapshot.is_current():
+        raise CannotCapture("the model changes its own attributes at each step")
+    if _cpu_random_state() != random_state:
+        raise CannotCapture("the model draws random numbers on the CPU")
+    return replay
