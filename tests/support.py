@@ -140,6 +140,8 @@ def noise(height=12, width=16, seed=0):
 
 def run(*command, check=True, **env):
     env = {**os.environ, "PYTHON": sys.executable, "OMP_NUM_THREADS": "1", **env}
+    if "PYTHONPATH" in os.environ:  # MMSeg may be installed there
+        env["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
     result = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, env=env, timeout=600
     )
@@ -194,16 +196,14 @@ def block_folder(root="data", classes=("background", "red", "green"), size=56, *
     return Path(root)
 
 
-def launch(script, *arguments, check=True):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    return run(
-        "sh",
-        REPO / "tools" / script,
-        *arguments,
-        check=check,
-        PORT=port,
-        PYTHONPATH=".",
-        STEPS="steps",
-    )
+        return str(probe.getsockname()[1])
+
+
+def launch(script, *arguments, check=True):
+    """On the CPU, since several ranks would need as many GPUs."""
+    path = os.pathsep.join([".", str(REPO / "tests")])
+    variables = dict(PORT=free_port(), PYTHONPATH=path, STEPS="steps", CUDA_VISIBLE_DEVICES="")
+    return run("sh", REPO / "tools" / script, *arguments, check=check, **variables)

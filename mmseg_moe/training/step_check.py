@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
+from mmengine.logging import print_log
 from mmengine.model import BaseModel, MMDistributedDataParallel, is_model_wrapper
 from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
@@ -21,7 +22,8 @@ BF16_ROUNDING = 2**-8
 # norm and of all gradients' norm. One sample of the noise says little of a very small tensor.
 NOISE_FACTOR = 4
 OWN_NORM_SHARE = 0.05
-TOTAL_NORM_SHARE = 0.005
+TOTAL_NORM_SHARE = 0.001
+LOSS_SHARE = 0.005
 
 
 class StepResult(NamedTuple):
@@ -85,11 +87,20 @@ def with_rounding_noise(inputs: Tensor) -> Tensor:
     return inputs * (1 + noise)
 
 
-def _norms(values: Mapping[str, Tensor], less: Mapping[str, Tensor] | None = None) -> Tensor:
-    names = sorted(values)
-    if less is None:
-        return torch.stack([values[name].norm() for name in names])
-    return torch.stack([(values[name] - less[name]).norm() for name in names])
+def _worst_difference(
+    found: Mapping[str, Tensor],
+    expected: Mapping[str, Tensor],
+    perturbed: Mapping[str, Tensor],
+    own_share: float,
+) -> tuple[str, float]:
+    """The name of the tensor that differs most, and its difference over what is allowed."""
+    names = list(expected)
+    norms = torch.stack([expected[name].norm() for name in names])
+    noise = torch.stack([(perturbed[name] - expected[name]).norm() for name in names])
+    errors = torch.stack([(found[name] - expected[name]).norm() for name in names])
+    allowed = NOISE_FACTOR * noise + own_share * norms + TOTAL_NORM_SHARE * norms.norm()
+    ratio, index = (errors / allowed.clamp(min=1e-30)).nan_to_num(torch.inf).max(0)
+    return names[int(index)], float(ratio)
 
 
 def require_same_step(fast: StepResult, plain: StepResult, noisy: StepResult) -> None:
@@ -103,21 +114,8 @@ def require_same_step(fast: StepResult, plain: StepResult, noisy: StepResult) ->
         raise CannotCapture("the fast step trains other parameters than the plain one")
     losses = [{"the loss": step.logged["loss"].float()} for step in (fast, plain, noisy)]
     gradients = [step.gradients for step in (fast, plain, noisy)]
-    for (found, expected, perturbed), own_share in ((losses, 0.0), (gradients, OWN_NORM_SHARE)):
-        norms = _norms(expected)
-        allowed = NOISE_FACTOR * _norms(perturbed, expected)
-        allowed += own_share * norms + TOTAL_NORM_SHARE * norms.norm()
-        within = _norms(found, expected) <= allowed
-        if __import__("os").environ.get("DBG"):
-            print(
-                "MARGIN",
-                float((_norms(found, expected) / allowed).max()),
-                "rel",
-                float(_norms(found, expected).norm() / norms.norm()),
-                "noise",
-                float(_norms(perturbed, expected).norm() / norms.norm()),
-                file=__import__("sys").stderr,
-            )
-        if not within.all():
-            name = sorted(expected)[int(within.int().argmin())]
+    for values, own_share in ((losses, LOSS_SHARE), (gradients, OWN_NORM_SHARE)):
+        name, ratio = _worst_difference(values[0], values[1], values[2], own_share)
+        print_log(f"The fast step's error in {name} is {ratio:.2f} of what is allowed", "current")
+        if ratio > 1:
             raise CannotCapture(f"the fast step differs from the plain one in {name}")

@@ -1,5 +1,6 @@
 """Real processes: several ranks, and kills."""
 
+import errno
 import json
 import os
 import random
@@ -12,9 +13,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import REPO, block_folder, launch, run, tiny_config
+from support import REPO, block_folder, cli, free_port, launch, run, tiny_config
 
+from mmseg_moe.cli import launch as torchrun
 from mmseg_moe.training.run import run_test as evaluate
+from mmseg_moe.training.run import train
 from mmseg_moe.weights import read_checkpoint, run_checkpoints
 
 SPY = """
@@ -39,8 +42,8 @@ class Spy(Hook):
 """
 
 
-def write_config(cfg):
-    Path("spy.py").write_text(SPY)
+def write_config(cfg, more=""):
+    Path("spy.py").write_text(SPY + more)
     cfg.custom_imports = dict(imports=["mmseg_moe", "spy"])
     cfg.custom_hooks = [*cfg.custom_hooks, dict(type="Spy")]
     cfg.log_level = "INFO"
@@ -107,7 +110,9 @@ def test_kill_9_loses_no_work(scenes):
     ] == [f"iter_{steps}.pth"]
 
 
-@pytest.mark.parametrize("script", ["dist_train.sh", "dist_test.sh"])
+@pytest.mark.parametrize(
+    "script", ["dist_train.sh", "dist_test.sh", "slurm_train.sh", "slurm_test.sh"]
+)
 def test_usage(script):
     assert "usage" in run(REPO / "tools" / script, "config.py", check=False).stderr
 
@@ -132,3 +137,102 @@ def test_two_ranks_train_on_a_data_folder(vit):
     assert said.count("Precision") == 1 and "2 processes" in said
     assert read_checkpoint("work_dirs/data").meta["scores"]["aAcc"] > 80
     assert "validation split: 3 images" in Path("work_dirs/data/report.html").read_text()
+
+
+FAKE_SRUN = """#!/usr/bin/env bash
+echo "$@" > srun_arguments
+while [ "${1:0:1}" = - ]; do [ "$1" = -p ] && shift; shift; done
+for rank in 0 1; do
+    SLURM_PROCID=$rank SLURM_LOCALID=$rank SLURM_NTASKS=2 SLURM_NNODES=1 "$@" &
+done
+wait -n; first=$?; wait -n; exit $((first + $?))
+"""
+
+
+def under_slurm(script, *arguments):
+    Path("bin").mkdir(exist_ok=True)
+    Path("bin/srun").write_text(FAKE_SRUN)
+    Path("bin/srun").chmod(0o755)
+    path = f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}"
+    variables = dict(PATH=path, GPUS="2", MASTER_PORT=free_port(), PYTHONPATH=".", STEPS="steps")
+    variables["CUDA_VISIBLE_DEVICES"] = ""
+    return run(REPO / "tools" / script, "short", "my job", *arguments, check=False, **variables)
+
+
+def test_slurm_trains_and_tests_on_cpus(scenes):
+    write_config(tiny_config(scenes, "run", 2))
+    result = under_slurm("slurm_train.sh", "config.py")
+    assert result.returncode == 0 and "2 processes" in result.stdout, result.stderr
+    assert "--gres=gpu:2 --ntasks=2" in Path("srun_arguments").read_text()
+    score = read_checkpoint("run").meta["scores"]["mIoU"]
+    assert f"mIoU: {score:.2f}" in under_slurm("slurm_test.sh", "config.py", "run").stdout
+
+
+ONE_FAILS_AND_ONE_WAITS = """
+import time
+
+def step(self, runner, batch_idx, data_batch=None):
+    if runner.rank:
+        raise OSError("The disk is gone")
+    time.sleep(3600)  # as NCCL would
+
+Spy.before_train_iter = step
+"""
+
+
+def test_under_slurm_one_failure_ends_every_rank(scenes):
+    write_config(tiny_config(scenes, "run", 2), ONE_FAILS_AND_ONE_WAITS)
+    result = under_slurm("slurm_train.sh", "config.py")
+    assert result.returncode == 2
+    assert "The disk is gone" in result.stderr and "as rank 1 has ended" in result.stderr
+
+
+def test_a_launcher_that_did_not_start_the_command_is_named(capsys):
+    assert cli("train moe_spnet/r18_camvid --launcher mpi") == 1
+    assert "start the command through mpirun" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["tools/train.py", "my config.py", "--amp"], "dist_train.sh 'my config.py' 1 --amp"),
+        (["tools/test.py", "my.py", "run", "--tta"], "dist_test.sh my.py run 1 --tta"),
+    ],
+)
+def test_more_processes_than_gpus_get_the_right_command(arguments, advice, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(
+        sys, "argv", ["", "--nproc_per_node=4", *arguments, "--launcher", "pytorch"]
+    )
+    assert torchrun.main() == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.endswith(f"this machine has 1. Run: tools/{advice}")
+
+
+ON_A_SIMULATED_GPU = """
+import pytest, simulated_gpu
+simulated_gpu.simulate(pytest.MonkeyPatch())
+"""
+
+
+def test_two_ranks_on_the_fast_step_end_with_ddps_weights(scenes):
+    def weights(name, loop):
+        options = dict(train_cfg__type=loop, optim_wrapper__accumulative_counts=2)
+        cfg = tiny_config(scenes, name, train_dataloader__dataset__pipeline__2__prob=0.0, **options)
+        cfg.optim_wrapper.optimizer = dict(type="SGD", lr=0.01, momentum=0.9)
+        write_config(cfg, ON_A_SIMULATED_GPU)
+        said = launch("dist_train.sh", "config.py", 2).stdout
+        assert ("a CUDA graph" in said) == (loop == "FastTrainLoop")
+        return [torch.load(f"rank{rank}.pt", weights_only=True) for rank in (0, 1)]
+
+    first, second = weights("fast", "FastTrainLoop")
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, weights("ddp", "ResumableTrainLoop")[0], atol=1e-4, rtol=1e-3)
+
+
+def test_a_file_system_without_locks_does_not_stop_a_run(scenes, monkeypatch):
+    def no_locks(file):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("mmseg_moe.files._lock", no_locks)
+    assert train(tiny_config(scenes, "run", 1)).iter == 1
