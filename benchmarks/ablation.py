@@ -14,12 +14,12 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from torch import Tensor
 
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.test import train
+from mmseg_moe.apis.train import Wishes, write_config
+from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.models import ExplainableHead
-from mmseg_moe.ops.arithmetic import fast_arithmetic
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import read_checkpoint
-from mmseg_moe.workflows.train import Wishes, write_config
+from mmseg_moe.ops.bf16 import bf16_autocast
 
 from .data_sets import data_folder
 from .measure import seconds
@@ -74,14 +74,14 @@ def step_times(planned: Path) -> dict:
     samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
 
     def step(head: ExplainableHead, maps: list[Tensor]) -> None:
-        with fast_arithmetic("cpu"):
+        with bf16_autocast("cpu"):
             losses = head.loss(maps, samples, None)
         losses["loss_ce"].backward()
 
     jobs: dict[str, Callable] = {}
     for name in VARIANTS:
         model = MODELS.build(variant_config(planned, name).model)
-        with torch.no_grad(), fast_arithmetic("cpu"):
+        with torch.no_grad(), bf16_autocast("cpu"):
             maps = model.extract_feat(torch.randn(6, 3, 224, 224))
         jobs[name] = partial(step, model.decode_head, maps)
     return seconds(jobs, "cpu", 20)

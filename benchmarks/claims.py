@@ -14,8 +14,8 @@ from mmengine.device import get_device
 from mmengine.registry import init_default_scope
 from mmseg.registry import MODELS
 
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import run_checkpoints
+from mmseg_moe.apis.test import train
+from mmseg_moe.checkpoint import run_checkpoints
 
 from .claims_models import TWO_STAGE, study_config
 from .measure import hardware, seconds

@@ -2,7 +2,7 @@
 
 from mmengine import Config
 
-from mmseg_moe.training.flags import load_config
+from mmseg_moe.apis.arguments import load_config
 
 from .half_size import halve_frames
 

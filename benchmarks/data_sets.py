@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmseg_moe.data.benchmarks import CAMVID_COLOURS
-from mmseg_moe.data.coding import MaskCoding
-from mmseg_moe.data.masks import VOID
-from mmseg_moe.planning.description import Description, Reading, describe
+from mmseg_moe.datasets.index import Description, Reading, describe
+from mmseg_moe.datasets.io.masks import IGNORE_INDEX
+from mmseg_moe.datasets.mask_decoder import MaskDecoder
+from mmseg_moe.datasets.public_datasets import CAMVID_COLOURS
 
 EXPORTS = {
     "clothes": "clothes",
@@ -40,7 +40,7 @@ def _write_camvid(camvid: Path, folder: Path, count: int, size: tuple[int, int] 
         for frame in frames:
             mask = Image.open(camvid / f"{split}annot" / f"{frame.stem}.png")
             labels = np.asarray(mask.resize(size or mask.size, Image.Resampling.NEAREST))
-            _save(folder, split, frame, np.where(labels == 11, np.uint8(VOID), labels))
+            _save(folder, split, frame, np.where(labels == 11, np.uint8(IGNORE_INDEX), labels))
             if size:
                 large = Image.open(frame).resize(size, Image.Resampling.BICUBIC)
                 large.save(folder / "images" / split / frame.name, quality=95)
@@ -58,7 +58,7 @@ def data_folder(name: str, data_root: Path, work_dir: Path) -> Path:
 
 def labelled(data: Description, split: str) -> Iterator[tuple[Path, np.ndarray]]:
     """Each image, and its classes."""
-    coding = MaskCoding.from_values(data.mask_values, data.classes)
+    coding = MaskDecoder.from_values(data.mask_values, data.classes)
     for item in data.splits[split]:
         assert item.sample.label
         yield Path(item.sample.image), coding.decode(item.sample.label.read(item.size, "auto"))
@@ -67,7 +67,7 @@ def labelled(data: Description, split: str) -> Iterator[tuple[Path, np.ndarray]]
 def with_only(source: Path, names: Sequence[str], folder: Path) -> Path:
     """A copy in which only ``names`` are labelled, and all else is background."""
     if not (folder / "classes.txt").exists():
-        data, table = describe(source, Reading()), np.zeros(VOID + 1, np.uint8)
+        data, table = describe(source, Reading()), np.zeros(IGNORE_INDEX + 1, np.uint8)
         table[[data.classes.index(name) for name in names]] = np.arange(len(names)) + 1
         for split in ("train", "val"):
             for image, labels in labelled(data, split):

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from mmseg_moe import load_model
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.checkpoint import read_checkpoint
 
 from .data_sets import data_folder
 from .measure import hardware, seconds

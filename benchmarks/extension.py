@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from mmseg_moe import load_model
-from mmseg_moe.configs import read_config, source_of
-from mmseg_moe.planning.description import Reading, describe
+from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.utils.config import read_config, source_of
 
 from .data_sets import data_folder, labelled, with_only
 from .record import Record, fill_in, markdown

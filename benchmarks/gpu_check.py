@@ -19,13 +19,13 @@ from mmengine.hooks import Hook
 from mmengine.registry import init_default_scope
 
 from mmseg_moe import load_model
-from mmseg_moe.console import silence
-from mmseg_moe.data.drawn_scenes import draw_scene, write_scenes
+from mmseg_moe.apis.arguments import Flags, configure
+from mmseg_moe.apis.test import build_runner
+from mmseg_moe.apis.train import Wishes, train_data
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.datasets.synthetic import draw_scene, write_scenes
 from mmseg_moe.ops import upsample_cross_entropy
-from mmseg_moe.training.flags import Flags, configure
-from mmseg_moe.training.run import build_runner
-from mmseg_moe.weights import read_checkpoint
-from mmseg_moe.workflows.train import Wishes, train_data
+from mmseg_moe.utils.console import silence
 
 from .loss import inputs, loss_job
 from .measure import hardware, seconds
@@ -121,8 +121,8 @@ def short_run(
 
 def amp_and_waits() -> Outcome:
     runner, waits = short_run("amp", amp=True)
-    counted = f"; a step waits {len(waits)} time(s): {', '.join(sorted(set(waits)))}" * GPU
-    return len(waits) <= 1, f"{runner.plan.precision}, batch {runner.plan.total_batch}{counted}"
+    note_about = f"; a step waits {len(waits)} time(s): {', '.join(sorted(set(waits)))}" * GPU
+    return len(waits) <= 1, f"{runner.plan.precision}, batch {runner.plan.total_batch}{note_about}"
 
 
 def fp16_overflow() -> Outcome:

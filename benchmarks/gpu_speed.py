@@ -19,8 +19,8 @@ import mmseg
 from mmengine import Config
 from mmengine.device import get_device
 
-from mmseg_moe.configs import read_config, typed_parts
-from mmseg_moe.training.loader_defaults import default_workers
+from mmseg_moe.engine.loader_defaults import default_workers
+from mmseg_moe.utils.config import find_typed_dicts, read_config
 
 from .measure import hardware
 from .record import ROOT, markdown
@@ -91,7 +91,7 @@ def _our_config(case: Case) -> Config:
 
 def write_config(case: Case, voc_root: Path, steps: int, path: Path) -> None:
     cfg = _mmseg_config(case) if case.is_mmsegs else _our_config(case)
-    for part in list(typed_parts(cfg.model)):
+    for part in list(find_typed_dicts(cfg.model)):
         if part["type"] == "DINOv2" or "init_cfg" in part:
             part["init_cfg"] = RESNET_INIT if part["type"] == "ResNet" else None
     for split in ("train", "val"):

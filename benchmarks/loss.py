@@ -15,7 +15,7 @@ from mmseg.registry import MODELS
 from torch import Tensor
 
 from mmseg_moe import load_model
-from mmseg_moe.data.drawn_scenes import draw_scene
+from mmseg_moe.datasets.synthetic import draw_scene
 from mmseg_moe.ops import upsample_cross_entropy
 
 from .measure import hardware, peak_megabytes, seconds

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from mmseg_moe.machine import synchronize
-from mmseg_moe.ops.arithmetic import has_fast_bfloat16
+from mmseg_moe.ops.bf16 import supports_bf16
+from mmseg_moe.utils.machine import synchronize
 
 
 def hardware(device: str = "cpu") -> str:
@@ -20,7 +20,7 @@ def hardware(device: str = "cpu") -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     name = model[1] if model else platform.machine()
-    name += " with bf16" if has_fast_bfloat16("cpu") else " without bf16"
+    name += " with bf16" if supports_bf16("cpu") else " without bf16"
     return f"{name}, {torch.get_num_threads()} thread(s), torch {torch.__version__}"
 
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from mmengine import Config
 
-from mmseg_moe.classification.held_out import confusion_matrix
-from mmseg_moe.classification.superclasses import cluster_confusions
-from mmseg_moe.evaluation.counts import per_class
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.training.run import build_test_runner, run_test, train
-from mmseg_moe.workflows.extend_mediated import SHARE_OF_STEPS, extend_mediated
-from mmseg_moe.workflows.sweep import sweep
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.extend_mediated import SHARE_OF_STEPS, extend_mediated
+from mmseg_moe.apis.superclasses import confusion_matrix
+from mmseg_moe.apis.sweep import sweep
+from mmseg_moe.apis.test import build_test_runner, run_test, train
+from mmseg_moe.evaluation.pixel_counts import per_class
+from mmseg_moe.models.classifiers.hierarchy import cluster_confusions
 
 from .record import Record, fill_in, markdown
 

@@ -15,13 +15,13 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from mmseg_moe import load_model
-from mmseg_moe.data.masks import VOID
-from mmseg_moe.data.resizing import resize_labels
-from mmseg_moe.evaluation.counts import count_pixels, summary
+from mmseg_moe.autoconfig.builder import class_weights
+from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.io.masks import IGNORE_INDEX
+from mmseg_moe.datasets.transforms.resize import resize_labels
+from mmseg_moe.evaluation.pixel_counts import count_pixels, summary
 from mmseg_moe.layers import SoftmaxGate
-from mmseg_moe.ops.arithmetic import fast_arithmetic
-from mmseg_moe.planning.description import Reading, describe
-from mmseg_moe.planning.recipe import class_weights
+from mmseg_moe.ops.bf16 import bf16_autocast
 
 from .data_sets import data_folder, labelled
 from .record import Record, fill_in, markdown
@@ -37,7 +37,7 @@ PAIRS: dict[tuple[str, str], str | tuple] = {
     ("facades", "DINOv2-B"): "facades",
     ("potholes", "DINOv2-B"): "potholes",
 }
-SEEDS, STEPS, CROP, MOST_TRAINING_IMAGES = (0, 1, 2), 150, 64, 24
+SEEDS, STEPS, CROP, MAX_TRAINING_IMAGES = (0, 1, 2), 150, 64, 24
 
 
 class Answers(NamedTuple):
@@ -78,7 +78,7 @@ def ask(first: Any, model: Any, image: Path, labels: np.ndarray) -> Answers:
         expert.scores[0].register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
         for expert in model.decode_head.experts.values()
     ]
-    with fast_arithmetic("cpu"):
+    with bf16_autocast("cpu"):
         inputs = first.input.window(pixels, slice(0, size[0]), slice(0, size[1]), "cpu")
         predictions = torch.stack(model.decode_head.explain(model.extract_feat(inputs)).predictions)
     for hook in hooks:
@@ -132,7 +132,9 @@ def fitted(name: str, answers: list[Answers], weights: Tensor, seed: int) -> nn.
             part = np.s_[..., top : top + CROP, left : left + CROP]
             target = torch.from_numpy(resize_labels(labels.numpy(), size))[None][part].long()
             logits = gate(predictions[part], features[part])
-            loss = F.cross_entropy(logits, target, weights, ignore_index=VOID, reduction="sum")
+            loss = F.cross_entropy(
+                logits, target, weights, ignore_index=IGNORE_INDEX, reduction="sum"
+            )
             (loss / CROP**2).backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -147,7 +149,7 @@ def score(*folds: tuple[Callable[[Tensor, Tensor], Tensor], list[Answers]]) -> f
         for predictions, features, labels in answers:
             logits = combine(predictions, features).contiguous(memory_format=torch.channels_last)
             guess = F.interpolate(logits, labels.shape, mode="bilinear").max(1).indices[0]
-            counts.append(count_pixels(guess, labels, logits.shape[1], VOID))
+            counts.append(count_pixels(guess, labels, logits.shape[1], IGNORE_INDEX))
     return summary(np.sum(counts, 0))["mIoU"]
 
 
@@ -160,7 +162,7 @@ def measure(name: str, other: str | tuple, data_root: Path, work_dir: Path) -> d
     first, second = sorted(widths, key=lambda model: -widths[model] * (model is default or 0.9))
     scale = widths[second] / widths[first]
     model = joined(first, second, None if scale == 1 else scale)
-    every = -(-len(data.splits["train"]) // MOST_TRAINING_IMAGES)
+    every = -(-len(data.splits["train"]) // MAX_TRAINING_IMAGES)
     train = [ask(first, model, *pair) for pair in list(labelled(data, "train"))[::every]]
     val = [ask(first, model, *pair) for pair in labelled(data, "val")]
     weights = torch.tensor(class_weights(data.by_class(data.splits["train"])[0].sum(0)))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mmseg_moe.planning.families import DINOV2, FAMILIES, Family
+from mmseg_moe.autoconfig.model_specs import DINOV2, FAMILIES, Family
 
 COMMON = {"_delete_": True, "norm_cfg": {"type": "BN"}}
 ON_DINOV2 = {"detail_channels": None}

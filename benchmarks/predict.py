@@ -12,8 +12,8 @@ from mmseg.apis import MMSegInferencer
 from PIL import Image
 
 from mmseg_moe import load_model
-from mmseg_moe.inference.publish import host_config
-from mmseg_moe.weights import locate_checkpoint
+from mmseg_moe.checkpoint import locate_checkpoint
+from mmseg_moe.deploy.publish import mmseg_config
 
 from .measure import hardware
 
@@ -26,7 +26,7 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     files, model = sorted(map(str, args.images.iterdir()))[: args.count], load_model(args.model)
-    cfg = Config(host_config(model.config))
+    cfg = Config(mmseg_config(model.config))
     del cfg.test_dataloader.dataset.pipeline[1]  # or it would read each file twice
     host = MMSegInferencer(cfg, str(locate_checkpoint(args.model)), model.classes, model.palette)
     with tempfile.TemporaryDirectory() as folder:

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from mmseg_moe import load_model
-from mmseg_moe.data.masks import VOID
-from mmseg_moe.planning.description import Reading, describe
+from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
 from .data_sets import labelled
 from .measure import hardware, status_megabytes
@@ -73,7 +73,7 @@ def confusion(model: str | Path, data: Path) -> np.ndarray:
     table = np.zeros(count**2, np.int64)
     for image, labels in labelled(described, "val"):
         pairs = count * labels.astype(int) + ids[predictor(image)]
-        table += np.bincount(pairs[labels != VOID], minlength=count**2)
+        table += np.bincount(pairs[labels != IGNORE_INDEX], minlength=count**2)
     return table.reshape(count, count)
 
 

@@ -10,11 +10,11 @@ from mmengine.registry import init_default_scope
 from mmseg.registry import MODELS
 from PIL import Image
 
-from mmseg_moe.data.drawn_scenes import draw_scene
-from mmseg_moe.inference import Predictor
-from mmseg_moe.inference.publish import publish
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.weights.stored_config import inference_parts
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.checkpoint.stored_config import inference_config
+from mmseg_moe.datasets.synthetic import draw_scene
+from mmseg_moe.deploy.publish import publish
+from mmseg_moe.inference.predictor import Predictor
 
 from .measure import hardware
 from .own_data import command
@@ -23,7 +23,7 @@ from .own_data import command
 def large_image(folder: Path) -> None:
     """The whole ``predict`` command at full resolution, with an untrained r18 MoE-SPNet."""
     cfg = load_config("moe_spnet/r18_camvid", options={"model.decode_head.num_classes": 150})
-    parts = inference_parts(cfg.to_dict())
+    parts = inference_config(cfg.to_dict())
     parts["test_pipeline"] = [step for step in parts["test_pipeline"] if step["type"] != "Resize"]
     meta = {"classes": [f"class {index}" for index in range(150)]}
     model = publish(Predictor(MODELS.build(parts["model"]), parts, meta), folder)

@@ -15,10 +15,10 @@ from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.compat.depthwise import protect_dilated_depthwise
 from mmseg_moe.ops import upsample_cross_entropy
-from mmseg_moe.ops.arithmetic import fast_arithmetic, has_fast_bfloat16
-from mmseg_moe.training.flags import load_config
+from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
 
 from .measure import hardware, peak_megabytes, seconds
 from .record import markdown
@@ -106,7 +106,7 @@ def bench_sizes(device: str, rounds: int) -> None:
 def bench_heads(device: str, rounds: int) -> None:
     labels = torch.randint(CLASSES, (BATCH, 1, SIZE, SIZE), device=device)
     samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
-    half = has_fast_bfloat16(device)
+    half = supports_bf16(device)
 
     def step(head: BaseDecodeHead, inputs: list[Tensor]) -> None:
         with torch.autocast(device, torch.bfloat16, enabled=half):
@@ -158,7 +158,7 @@ def bench_step(device: str, rounds: int) -> None:
     jobs = {
         "fp32": job(False, nullcontext),
         "and channels-last": job(True, nullcontext),
-        "and `FastOptimWrapper`": job(True, partial(fast_arithmetic, device)),
+        "and `FastOptimWrapper`": job(True, partial(bf16_autocast, device)),
     }
     rows = [[name, *row[:2]] for name, row in compare(jobs, device, 3 * rounds).items()]
     show("moe_spnet/r18_camvid, forward and backward", ["Setting", "Seconds", "Speed-up"], rows)

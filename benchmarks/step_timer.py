@@ -10,7 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_moe.machine import synchronize
+from mmseg_moe.utils.machine import synchronize
 
 
 def _now() -> float:

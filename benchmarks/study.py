@@ -6,14 +6,14 @@ from pathlib import Path
 
 from torch import Tensor
 
+from mmseg_moe.apis.test import build_test_runner
+from mmseg_moe.autoconfig.builder import make_recipe
+from mmseg_moe.autoconfig.config_file import config_text
+from mmseg_moe.autoconfig.test_config import scoring_config
+from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
+from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.engine.loops.feature_store import content_key
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
-from mmseg_moe.planning.config_file import config_text
-from mmseg_moe.planning.description import Reading, describe
-from mmseg_moe.planning.recipe import make_recipe
-from mmseg_moe.training.feature_store import content_key
-from mmseg_moe.training.run import build_test_runner
-from mmseg_moe.weights import read_checkpoint, run_checkpoints
-from mmseg_moe.workflows.score import scoring_config
 
 from .data_sets import FOUR, data_folder
 from .measure import hardware

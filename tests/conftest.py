@@ -13,9 +13,9 @@ import mmseg_moe  # noqa: F401  (before MMSeg, which needs it on mmcv-lite)
 from mmengine.registry import init_default_scope
 from support import block_folder, cli, tiny_config, tiny_dinov2
 
-from mmseg_moe.data.drawn_scenes import write_scenes
-from mmseg_moe.planning import speed
-from mmseg_moe.training.run import train
+from mmseg_moe.apis.test import train
+from mmseg_moe.autoconfig import speed
+from mmseg_moe.datasets.synthetic import write_scenes
 
 
 @pytest.fixture(scope="session", autouse=True)

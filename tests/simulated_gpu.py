@@ -7,8 +7,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
+from mmseg_moe.engine.fast_step import cuda_graph
+from mmseg_moe.engine.loops import batched_loops as scoring_loops
+from mmseg_moe.engine.loops import device_crops, fast_loop
 from mmseg_moe.models.losses import terms
-from mmseg_moe.training import cuda_graph, device_crops, fast_loop, scoring_loops
 
 aten = torch.ops.aten
 WAITING_OPS = (aten._local_scalar_dense.default, aten.nonzero.default, aten.masked_select.default)

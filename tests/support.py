@@ -17,12 +17,12 @@ from mmseg.structures import SegDataSample
 from PIL import Image
 from safetensors.torch import save_file
 
+from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.cli import main
-from mmseg_moe.configs import dataset_configs
-from mmseg_moe.data.drawn_scenes import CLASSES, PALETTE
+from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
 from mmseg_moe.layers import Gate
 from mmseg_moe.layers.vision_transformer import VisionTransformer
-from mmseg_moe.training.flags import load_config
+from mmseg_moe.utils.config import dataset_configs
 
 REPO = Path(__file__).resolve().parents[1]
 TINY_RESNET = dict(type="ResNet", depth=18, stem_channels=4, base_channels=4)

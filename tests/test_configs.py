@@ -13,17 +13,17 @@ from mmseg.registry import DATASETS, MODELS
 from PIL import Image
 from support import noise, save
 
-from mmseg_moe.configs import dataset_configs, settle_parts, shipped_configs
-from mmseg_moe.errors import InputError
-from mmseg_moe.training.flags import load_config, scale_schedule
-from mmseg_moe.training.run import build_runner
-from mmseg_moe.training.run import run_test as evaluate
+from mmseg_moe.apis.arguments import load_config, scale_schedule
+from mmseg_moe.apis.test import build_runner
+from mmseg_moe.apis.test import run_test as evaluate
+from mmseg_moe.utils.config import dataset_configs, settle_model_config, shipped_configs
+from mmseg_moe.utils.errors import InputError
 
 
 def generate_data(cfg):
     if isinstance(cfg.model.get("superclasses"), str):
         Path(cfg.model.superclasses).write_text(json.dumps(dict(x=["a", "b"], y=["c", "d"])))
-        settle_parts(cfg, MODELS)
+        settle_model_config(cfg, MODELS)
     for dataset in dataset_configs(cfg):
         if dataset.type == "ClassFolderDataset":
             for name in (name for names in cfg.model.superclasses.values() for name in names):

@@ -7,7 +7,7 @@ processes=$2
 shift 2
 . "$tools/find_python.sh"
 
-exec "$PYTHON" -m mmseg_moe.cli.launch \
+exec "$PYTHON" -m mmseg_moe_entry.torchrun \
     --nnodes="${NNODES:-1}" \
     --node_rank="${NODE_RANK:-0}" \
     --master_addr="${MASTER_ADDR:-127.0.0.1}" \

@@ -2,7 +2,7 @@
 
 import sys
 
-from mmseg_moe.cli import main
+from mmseg_moe_entry import main
 
 if __name__ == "__main__":
     sys.exit(main(["train", *sys.argv[1:]]))

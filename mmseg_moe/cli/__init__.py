@@ -1,66 +1,68 @@
-"""The ``mmseg-moe`` command. ``arguments`` has what it takes, and ``commands`` what it does."""
+"""The ``mmseg-moe`` command: a thin layer over ``apis``. ``mmseg_moe_entry`` parses its line."""
 
 import os
 import signal
 import sys
 import traceback
+import uuid
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
 from pathlib import Path
 
-from ..console import close_bars, say, show
-from ..errors import Stopped, find_cause
-from .arguments import make_parser
+from mmengine.logging import MMLogger
 
-# A launcher names a folder here, and prints once what its processes leave in it.
-LAST_WORDS = "MMSEG_MOE_LAST_WORDS"
+from mmseg_moe.engine.process_group import end_processes
+from mmseg_moe.utils.console import close_bars, forget_notes, printable, show
+from mmseg_moe.utils.errors import Stopped, find_cause
+from mmseg_moe_entry import EXIT_MESSAGES, main
+
+from . import commands
+
+__all__ = ["main", "run"]
 
 
-def _end(message: str, status: int) -> int:
+def _fail(message: str, status: int) -> int:
     close_bars()
-    if folder := os.environ.get(LAST_WORDS):
-        Path(folder, str(os.getpid())).write_text(message, "utf-8", "backslashreplace")
+    folder = os.environ.get(EXIT_MESSAGES)
+    if folder:
+        Path(folder, str(os.getpid())).write_text(printable(message), "utf-8", "backslashreplace")
     else:
         show(message, sys.stderr)
     return status
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
-    if getattr(args, "launcher", None) not in ("slurm", "mpi"):
-        return _run(args)
+def _run_command(args: Namespace) -> int:
+    """Turn a user's mistake or a signal into a message and an exit status."""
     try:
-        status = _run(args)
+        status = getattr(commands, args.command)(args)
+        end_processes()
+        return status or 0
+    except Stopped as stop:
+        return _fail(str(stop), stop.status)
+    except KeyboardInterrupt:
+        return _fail("Stopped.", 128 + signal.SIGINT)
+    except Exception as error:
+        cause = find_cause(error)
+        if cause is None:
+            raise
+        return _fail(f"mmseg-moe: {cause}", 1)
+
+
+def run(args: Namespace) -> int:
+    if "local_rank" in args:
+        os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
+    # MMSeg warns of its own calls, and suggests a binary head to every two-class model.
+    warnings.filterwarnings("ignore", message="``build_|For binary segmentation|Default ``avg_non")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|mmcv|mmseg|torch")
+    MMLogger.get_instance(uuid.uuid4().hex, log_level="ERROR")  # until a run opens its own log
+    forget_notes()
+    if getattr(args, "launcher", None) not in ("slurm", "mpi"):
+        return _run_command(args)
+    try:
+        status = _run_command(args)
     except Exception:
         traceback.print_exc()
         status = 1
     if status and "WORLD_SIZE" in os.environ:
         os._exit(status)  # Python's own exit would wait for the other processes
     return status
-
-
-def _run(args: Namespace) -> int:
-    if args.command == "zoo":
-        from ..zoo import zoo_table
-
-        say(zoo_table())
-        return 0
-    if "local_rank" in args:
-        os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    # The host warns of its own calls, and suggests a binary head to every two-class model.
-    warnings.filterwarnings("ignore", message="``build_|For binary segmentation|Default ``avg_non")
-    warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|mmcv|mmseg|torch")
-    try:
-        try:
-            from . import commands
-        except ImportError as error:
-            return _end(f"mmseg-moe: {error}", 1)
-        return commands.run(args) or 0
-    except KeyboardInterrupt as stop:
-        stop = stop if isinstance(stop, Stopped) else Stopped(signal.SIGINT)
-        return _end(str(stop), stop.status)
-    except Exception as error:
-        if not (cause := find_cause(error)):
-            raise
-        return _end(f"mmseg-moe: {cause}", 1)

@@ -2,54 +2,39 @@
 
 import json
 import sys
-import uuid
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from .. import parts  # isort: skip  (first: it registers everything, and makes MMSeg importable)
-
-from mmengine.logging import MMLogger
-
-from ..classification.data import class_names
-from ..classification.held_out import confusion_matrix
-from ..classification.superclasses import cluster_confusions, split_by_ancestor
-from ..configs import find_config, literal, read_config, shipped_configs
-from ..console import command, forget_notes, say, say_notes, say_table, show
-from ..data.classes import parse_value
-from ..data.labels import is_data
-from ..data.problems import grouped
-from ..errors import InputError
-from ..files import Output
-from ..inference.publish import publish as publish_model
-from ..planning.description import Reading
-from ..resources import CONFIGS, base_reference
-from ..training.flags import LENGTH, Flags, configure
-from ..training.process_group import end_processes, start_processes, watch_peers
-from ..training.progress import score_line
-from ..training.resuming import find_earlier
-from ..training.run import run_test
-from ..training.runner import SafeRunner
-from ..weights import read_checkpoint
-from ..workflows import check as checking
-from ..workflows import sweep as sweeping
-from ..workflows.demo import run_demo
-from ..workflows.distill import distill as distill_model
-from ..workflows.extend import extend as extend_model
-from ..workflows.extend_mediated import SHARE_OF_STEPS, extend_mediated
-from ..workflows.score import scoring_config
-from ..workflows.train import Wishes, train_config, train_data, work_dir_for, write_config
-
-
-def run(args: Namespace) -> int | None:
-    MMLogger.get_instance(uuid.uuid4().hex, log_level="ERROR")  # until a run opens its own log
-    forget_notes()
-    if getattr(args, "launcher", None) in ("slurm", "mpi"):
-        start_processes(args.launcher, _dist_cfg(args))
-        watch_peers()
-    status = globals()[args.command](args)
-    end_processes()
-    return status
+from mmseg_moe import load_model
+from mmseg_moe.apis import check as checking
+from mmseg_moe.apis import sweep as sweeping
+from mmseg_moe.apis.arguments import LENGTH, Flags, configure
+from mmseg_moe.apis.demo import run_demo
+from mmseg_moe.apis.distill import distill as distill_model
+from mmseg_moe.apis.extend import extend as extend_model
+from mmseg_moe.apis.extend_mediated import SHARE_OF_STEPS, extend_mediated
+from mmseg_moe.apis.superclasses import confusion_matrix
+from mmseg_moe.apis.test import run_test
+from mmseg_moe.apis.train import Wishes, train_config, train_data, work_dir_for, write_config
+from mmseg_moe.autoconfig.test_config import scoring_config
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.checkpoint.zoo import zoo_table
+from mmseg_moe.datasets.class_folders import class_names
+from mmseg_moe.datasets.class_mapping import parse_value
+from mmseg_moe.datasets.formats import is_data
+from mmseg_moe.datasets.index import Reading
+from mmseg_moe.datasets.problems import grouped
+from mmseg_moe.deploy.publish import publish as publish_model
+from mmseg_moe.engine.hooks.console import score_line
+from mmseg_moe.engine.resume import find_resume_state
+from mmseg_moe.engine.runner import SafeRunner
+from mmseg_moe.models.classifiers.hierarchy import cluster_confusions, split_by_ancestor
+from mmseg_moe.utils.config import find_config, literal, read_config, shipped_configs
+from mmseg_moe.utils.console import command, say, say_notes, say_table, show
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.paths import CONFIGS, base_reference
 
 
 def _dist_cfg(args: Namespace) -> dict | None:
@@ -96,7 +81,7 @@ def _finish(runner: SafeRunner) -> None:
     rows = [("Model", str(chosen.path))]
     if scores := chosen.meta.get("scores"):
         rows.insert(0, ("Scores", f"{score_line(scores)}  on {chosen.meta['scored_on']}"))
-    rows += [("Report", str(runner.report))] if runner.report else []
+    rows += [("CheckResult", str(runner.report))] if runner.report else []
     say("")
     say_table([*rows, ("Next", command("predict", folder, "PHOTOS", "--out", "out"))])
 
@@ -171,7 +156,7 @@ def extend(args: Namespace) -> None:
         )
         return
     cfg = configure(flags, args.work_dir)
-    if earlier := find_earlier(Path(cfg.work_dir)) if args.resume else None:
+    if earlier := find_resume_state(Path(cfg.work_dir)) if args.resume else None:
         flags = flags.over(earlier.flags, Path(cfg.work_dir))
     elif flags.max_iters is None and LENGTH not in flags.options:
         flags = replace(flags, max_iters=max(1, round(SHARE_OF_STEPS * cfg.train_cfg.max_iters)))
@@ -196,7 +181,7 @@ def demo(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> int:
-    model = parts.load_model(args.model, config=args.config, device=args.device)
+    model = load_model(args.model, config=args.config, device=args.device)
     options = {key: getattr(args, key) for key in ("explain", "polygons", "exact")}
     failures = model.write_results(args.inputs, args.out, **options)
     say(f"Results are in {args.out}")
@@ -206,10 +191,10 @@ def predict(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> None:
-    from ..inference.export import export_onnx  # needs the [export] extra
+    from mmseg_moe.deploy.export_onnx import export_onnx  # needs the [export] extra
 
     outcome = export_onnx(
-        parts.load_model(args.model, config=args.config, device="cpu"), args.out, args.size
+        load_model(args.model, config=args.config, device="cpu"), args.out, args.size
     )
     say(f"Wrote {args.out}. {outcome}")
 
@@ -217,7 +202,7 @@ def export(args: Namespace) -> None:
 def publish(args: Namespace) -> None:
     options = {key: getattr(args, key) for key in ("half", "without_backbone", "terms", "credit")}
     path = publish_model(
-        parts.load_model(args.model, config=args.config, device="cpu"), args.out, **options
+        load_model(args.model, config=args.config, device="cpu"), args.out, **options
     )
     say(f"Wrote {path}, with its card beside it")
 
@@ -265,3 +250,7 @@ def superclasses(args: Namespace) -> None:
         f"Wrote {args.out}: "
         + ", ".join(f"{name} ({len(group)})" for name, group in groups.items())
     )
+
+
+def zoo(args: Namespace) -> None:
+    say(zoo_table())

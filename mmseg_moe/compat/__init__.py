@@ -4,6 +4,6 @@ from .mmcv_ops import make_mmseg_importable
 
 make_mmseg_importable()
 
-from .host_checkpoints import allow_mmengine_checkpoints  # noqa: E402
+from .mmengine_checkpoints import allow_mmengine_checkpoints  # noqa: E402
 
 allow_mmengine_checkpoints()

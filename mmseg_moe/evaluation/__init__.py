@@ -1,3 +1,6 @@
-from .scene_parsing import SceneParsingMetric
+"""Metrics, and analyses of a model's errors."""
 
-__all__ = ["SceneParsingMetric"]
+from .mediation_metric import MediationMetric
+from .scene_parsing_metric import SceneParsingMetric
+
+__all__ = ["MediationMetric", "SceneParsingMetric"]

@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.masks import VOID
+from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
-LEAST_PATCHES, MOST_REGIONS, LEAST_PEERS = 8, 6000, 3
-LEAST_MARGIN = 0.15
+MIN_PATCHES, MAX_REGIONS, MIN_PEERS = 8, 6000, 3
+MIN_MARGIN = 0.15
 
 
-class Doubt(NamedTuple):
+class DoubtfulLabel(NamedTuple):
     """In image ``number``, what is labelled ``label`` looks like ``likelier``."""
 
     strength: float
@@ -23,7 +23,7 @@ class Doubt(NamedTuple):
     likelier: int
 
 
-def from_predictions(confusions: Sequence[np.ndarray]) -> list[Doubt]:
+def from_predictions(confusions: Sequence[np.ndarray]) -> list[DoubtfulLabel]:
     """A class that is mostly taken for another in one image, and seldom is elsewhere.
 
     Args:
@@ -43,12 +43,12 @@ def from_predictions(confusions: Sequence[np.ndarray]) -> list[Doubt]:
             right_elsewhere = totals[label, label] - own[own[:, 1] == label, 2].sum()
             if pixels > 0.6 * own[:, 2].sum() and right_elsewhere > 0.7 * elsewhere > 0:
                 doubts.append(
-                    Doubt(float(pixels / rows[:, 2].sum()), number, int(label), int(guess))
+                    DoubtfulLabel(float(pixels / rows[:, 2].sum()), number, int(label), int(guess))
                 )
     return sorted(doubts, reverse=True)
 
 
-class Regions:
+class RegionFeatures:
     """For training images, whose labels a head learns by heart: a frozen backbone's mean feature
     for each class of each image, against the most alike in other images."""
 
@@ -58,31 +58,31 @@ class Regions:
         self._means: list[Tensor] = []
 
     def add(self, number: int, path: str, labels: np.ndarray, features: Tensor) -> None:
-        if number in self.paths or len(self._owners) > MOST_REGIONS:
+        if number in self.paths or len(self._owners) > MAX_REGIONS:
             return
         self.paths[number] = path
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
-            if label != VOID and count >= LEAST_PATCHES:
+            if label != IGNORE_INDEX and count >= MIN_PATCHES:
                 self._owners.append((number, int(label)))
                 self._means.append(features[torch.from_numpy(labels == label)].float().mean(0))
 
-    def doubts(self) -> list[Doubt]:
+    def doubts(self) -> list[DoubtfulLabel]:
         if not self._means:
             return []
         means, (numbers, labels) = torch.stack(self._means), torch.tensor(self._owners).T
         means = F.normalize(means - means.mean(0))
         likeness = (means @ means.T).masked_fill(numbers[:, None] == numbers, -1)
-        known = [k for k in labels.unique().tolist() if (labels == k).sum() > LEAST_PEERS]
+        known = [k for k in labels.unique().tolist() if (labels == k).sum() > MIN_PEERS]
         if len(known) < 2:
             return []
         scores = torch.stack(
-            [likeness[:, labels == k].topk(LEAST_PEERS).values.mean(1) for k in known], 1
+            [likeness[:, labels == k].topk(MIN_PEERS).values.mean(1) for k in known], 1
         )
         doubts = []
         for (number, label), row in zip(self._owners, scores, strict=True):
             if (
                 label in known
-                and (margin := float(row.max() - row[known.index(label)])) > LEAST_MARGIN
+                and (margin := float(row.max() - row[known.index(label)])) > MIN_MARGIN
             ):
-                doubts.append(Doubt(margin, number, label, known[int(row.argmax())]))
+                doubts.append(DoubtfulLabel(margin, number, label, known[int(row.argmax())]))
         return sorted(doubts, reverse=True)

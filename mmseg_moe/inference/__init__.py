@@ -1,6 +1,1 @@
-"""Using a trained model."""
-
-from .loading import load_model
-from .predictor import Predictor
-
-__all__ = ["Predictor", "load_model"]
+"""Running a trained model on images, folders and videos."""

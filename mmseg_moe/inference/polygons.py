@@ -11,12 +11,12 @@ import numpy as np
 from pycocotools import mask as coco_mask
 from scipy.spatial import KDTree
 
-from ..data.classes import is_background
-from ..data.labels.class_lists import IGNORED
-from ..data.labels.coco import MODEL_LABELLED
-from ..data.labels.shapes import MAX_VERTICES
-from ..data.masks import count_codes
-from ..files import Output
+from mmseg_moe.datasets.class_mapping import is_background
+from mmseg_moe.datasets.formats.class_lists import IGNORED
+from mmseg_moe.datasets.formats.coco import MODEL_LABELLED
+from mmseg_moe.datasets.formats.shapes import MAX_VERTICES
+from mmseg_moe.datasets.io.masks import count_codes
+from mmseg_moe.utils.files import Output
 
 
 class Region(NamedTuple):

@@ -11,19 +11,20 @@ from mmengine.dataset import Compose
 from PIL import Image
 from torch import Tensor
 
-from ..data.masks import VOID
-from ..data.model_input import ModelInput, UnknownStep
-from ..data.rasters import Raster
-from ..data.transforms import KNOWN_LOADERS
-from ..errors import InputError
-from ..models import ExplainableHead, LeanEncoderDecoder
-from ..models.explaining import explain_image
-from ..ops import banded_logits as bands
-from ..ops.arithmetic import fast_arithmetic
-from ..ops.batching import map_in_batches
-from ..pictures.explanation import draw_explanation
-from ..pictures.label_maps import palette_of, viewable
-from .sources import Source, as_raster, is_several
+from mmseg_moe.datasets.io.masks import IGNORE_INDEX
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.transforms.loading import KNOWN_LOADERS
+from mmseg_moe.models import ExplainableHead, LeanEncoderDecoder
+from mmseg_moe.models.segmentors.explain import explain_image
+from mmseg_moe.ops import banded_logits as bands
+from mmseg_moe.ops.batching import map_in_batches
+from mmseg_moe.ops.bf16 import bf16_autocast
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.visualization.explanation import draw_explanation
+from mmseg_moe.visualization.label_maps import palette_of, to_viewable_rgb
+
+from .image_sources import Source, as_raster, is_several
+from .preprocessing import Preprocessing, UnknownStep
 
 IMAGES_AT_ONCE = 16
 
@@ -75,11 +76,11 @@ class Predictor(BasePredictor):
     ) -> None:
         super().__init__(model, config, dataset_meta, meta)
         self.fast = False
-        self.input: ModelInput | None = None
+        self.input: Preprocessing | None = None
         self.unknown_step = type(model).__name__
         try:
             if isinstance(model, LeanEncoderDecoder) or not isinstance(model, torch.nn.Module):
-                self.input = ModelInput.from_parts(config)
+                self.input = Preprocessing.from_parts(config)
         except UnknownStep as step:
             self.unknown_step = str(step)
 
@@ -92,13 +93,13 @@ class Predictor(BasePredictor):
         return isinstance(getattr(self.model, "decode_head", None), ExplainableHead)
 
     def _arithmetic(self) -> AbstractContextManager:
-        return fast_arithmetic(self.device.type) if self.fast else nullcontext()
+        return bf16_autocast(self.device.type) if self.fast else nullcontext()
 
-    def _network(self, inputs: Tensor) -> list[bands.Rows]:
+    def _network(self, inputs: Tensor) -> list[bands.BandedLogits]:
         with self._arithmetic():
             return self.model.window_rows(inputs)
 
-    def _through_host(self, raster: Raster) -> bands.Rows:
+    def _through_mmseg(self, raster: Raster) -> bands.BandedLogits:
         batch = self.pack(raster)
         if isinstance(self.model, LeanEncoderDecoder):
             batch = self.model.data_preprocessor(batch)
@@ -113,12 +114,14 @@ class Predictor(BasePredictor):
 
     @torch.no_grad()
     def _map_logits(
-        self, convert: Callable[[bands.Rows], np.ndarray], prepared: Sequence[tuple[Raster, Any]]
+        self,
+        convert: Callable[[bands.BandedLogits], np.ndarray],
+        prepared: Sequence[tuple[Raster, Any]],
     ) -> list[np.ndarray]:
         """Call ``convert`` on each image's logits, which have the image's own size."""
         spec = self.input
         if spec is None:
-            return [convert(self._through_host(raster)) for raster, _ in prepared]
+            return [convert(self._through_mmseg(raster)) for raster, _ in prepared]
         sizes = [spec.padded_size(*pixels.shape[:2]) for _, pixels in prepared]
 
         def predict(indices: list[int]) -> list[np.ndarray]:
@@ -139,8 +142,8 @@ class Predictor(BasePredictor):
 
         return map_in_batches(predict, sizes, self.device)
 
-    def _in_windows(self, pixels: np.ndarray, size: tuple[int, int]) -> bands.Rows:
-        def run(down: slice, across: slice) -> bands.Rows:
+    def _in_windows(self, pixels: np.ndarray, size: tuple[int, int]) -> bands.BandedLogits:
+        def run(down: slice, across: slice) -> bands.BandedLogits:
             assert self.input
             return self._network(self.input.window(pixels, down, across, self.device))[0]
 
@@ -149,14 +152,14 @@ class Predictor(BasePredictor):
     def label(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
         dtype = torch.uint8 if len(self.classes) <= 256 else torch.int32
 
-        def to_labels(rows: bands.Rows) -> np.ndarray:
+        def to_labels(rows: bands.BandedLogits) -> np.ndarray:
             threshold = self.model.decode_head.threshold if rows.classes == 1 else None
             return bands.labels([rows], threshold, dtype).cpu().numpy()
 
         results = self._map_logits(to_labels, prepared)
         for (raster, _), labels in zip(prepared, results, strict=True):
-            if raster.missing is not None and len(self.classes) <= VOID:
-                labels[raster.missing] = VOID
+            if raster.missing is not None and len(self.classes) <= IGNORE_INDEX:
+                labels[raster.missing] = IGNORE_INDEX
         return results
 
     def _probabilities(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
@@ -193,10 +196,12 @@ class Predictor(BasePredictor):
                 (pixels if self._bands else pixels[..., ::-1]).copy()
             ).permute(2, 0, 1)
         explanation = explain_image(self.model, inputs)
-        return draw_explanation(viewable(raster), labels, explanation, self.classes, self.palette)
+        return draw_explanation(
+            to_viewable_rgb(raster), labels, explanation, self.classes, self.palette
+        )
 
     def write_results(self, inputs: Sequence[Any], out: Any, **options: Any) -> list[str]:
         """What ``mmseg-moe predict`` does. Returns a message for each file that failed."""
-        from .files import predict_files
+        from .predict_files import predict_files
 
         return predict_files(self, inputs, out, **options)

@@ -11,18 +11,19 @@ import cv2
 import numpy as np
 import torch
 
-from ..console import say
-from ..data.problems import DataProblem
-from ..data.rasters import Raster
-from ..errors import first_line
-from ..machine import available_cores
-from ..ops.arithmetic import has_fast_bfloat16
-from ..ops.batching import batch_pixels
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.ops.batching import batch_pixels
+from mmseg_moe.ops.bf16 import supports_bf16
+from mmseg_moe.utils.console import say
+from mmseg_moe.utils.errors import first_line
+from mmseg_moe.utils.machine import available_cores
+
 from .predictor import Predictor
 
 LARGE_PIXELS = 2**24  # such an image is the only one in memory
 MANY = 32  # fewer images than this do not repay a trial of bf16
-LEAST_AGREEMENT = 0.997  # on the trial, for 0.995 overall
+MIN_AGREEMENT = 0.997  # on the trial, for 0.995 overall
 TRIAL = 4
 MAX_WRITERS = 8
 Job = tuple[str, Callable[[], Any], Callable[[Raster, np.ndarray], None]]
@@ -30,9 +31,7 @@ Job = tuple[str, Callable[[], Any], Callable[[Raster, np.ndarray], None]]
 
 def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]]) -> None:
     """Turn to bf16 if it is faster on these images, and gives nearly the same labels."""
-    if not isinstance(predictor.model, torch.nn.Module) or not has_fast_bfloat16(
-        predictor.device.type
-    ):
+    if not isinstance(predictor.model, torch.nn.Module) or not supports_bf16(predictor.device.type):
         return
     same, seconds = [], []
     for read in images:
@@ -51,7 +50,7 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]])
         same.append(np.mean(results[0] == results[1]))
         seconds.append(times)
     exact, fast = np.min(seconds or [[0, 0]], 0)
-    predictor.fast = bool(same and np.mean(same) >= LEAST_AGREEMENT and fast < 0.9 * exact)
+    predictor.fast = bool(same and np.mean(same) >= MIN_AGREEMENT and fast < 0.9 * exact)
     if predictor.fast:
         say(
             f"Using bf16: {np.mean(same):.2%} of pixels were the same in a trial. "

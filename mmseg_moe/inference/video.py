@@ -8,12 +8,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..console import Progress
-from ..data.problems import DataProblem
-from ..data.rasters import Raster
-from ..errors import InputError
-from ..files import Output
-from ..pictures.label_maps import overlay, viewable, write_labels
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.utils.console import Progress
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import Output
+from mmseg_moe.visualization.label_maps import overlay, to_viewable_rgb, write_labels
+
 from .predictor import Predictor
 from .streaming import MANY, TRIAL, Job, choose_arithmetic, stream
 
@@ -58,7 +59,7 @@ def predict_video(
 
     def write(number: int, raster: Raster, labels: np.ndarray) -> None:
         write_labels(labels, predictor.palette, mask_of(number))
-        picture = overlay(viewable(raster), labels, predictor.classes, predictor.palette)
+        picture = overlay(to_viewable_rgb(raster), labels, predictor.classes, predictor.palette)
         encoder.write(cv2.cvtColor(cv2.resize(picture, size), cv2.COLOR_RGB2BGR))
 
     def report(failure: str | None) -> None:

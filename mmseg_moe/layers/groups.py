@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..errors import InputError
+from mmseg_moe.utils.errors import InputError
 
 
 def class_groups(superclasses: Mapping[str, Sequence], classes: Sequence) -> dict[str, list[int]]:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
+from mmseg_moe.utils.errors import InputError
 
 MEDIATOR_WEIGHT = 0.6
 
 
-class Verdict(NamedTuple):
+class MediationWeights(NamedTuple):
     """``alive`` and ``expert_weights`` are M×N, and ``mediator_weight`` is M. Weights sum to 1."""
 
     alive: Tensor
@@ -31,7 +31,9 @@ def surviving_experts(scores: Tensor, threshold: float) -> Tensor:
     return is_best | (best_score - scores < threshold)
 
 
-def judge(scores: Tensor, threshold: float, mediator_weight: float = MEDIATOR_WEIGHT) -> Verdict:
+def weigh_experts(
+    scores: Tensor, threshold: float, mediator_weight: float = MEDIATOR_WEIGHT
+) -> MediationWeights:
     """Survivors share by a softmax of their scores; the mediator joins only if several survive."""
     if not 0 <= mediator_weight <= 1:
         raise ValueError(f"mediator_weight must be from 0 to 1, got {mediator_weight}")
@@ -39,11 +41,11 @@ def judge(scores: Tensor, threshold: float, mediator_weight: float = MEDIATOR_WE
     alive = surviving_experts(scores, threshold)
     mediator = mediator_weight * (alive.sum(1) > 1).float()
     shares = scores.masked_fill(~alive, float("-inf")).softmax(1)
-    return Verdict(alive, shares * (1 - mediator[:, None]), mediator)
+    return MediationWeights(alive, shares * (1 - mediator[:, None]), mediator)
 
 
 def mediate(
-    verdict: Verdict,
+    verdict: MediationWeights,
     groups: Sequence[Sequence[int]],
     run_expert: Callable[[int, Tensor], Tensor],
     run_mediator: Callable[[Tensor], Tensor],

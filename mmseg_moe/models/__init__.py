@@ -1,5 +1,8 @@
-from .backbones import VGG16, DINOv2, SideBySide
-from .heads import (
+"""Registered backbones, heads, losses, segmentors and classifiers."""
+
+from .backbones import VGG16, CaffeNet, DINOv2, SideBySide
+from .classifiers import MediatedClassifier
+from .decode_heads import (
     AHFAHead,
     ExplainableHead,
     ExtendedHead,
@@ -9,17 +12,17 @@ from .heads import (
     UnlikeExpertsHead,
 )
 from .losses import MixtureOfExpertsLoss, UpsampleCrossEntropyLoss
-from .segmentor import LeanEncoderDecoder
-from .tta import LeanTTAModel
+from .segmentors import LeanEncoderDecoder, LeanTTAModel
 
 __all__ = [
-    "VGG16",
     "AHFAHead",
+    "CaffeNet",
     "DINOv2",
     "ExplainableHead",
     "ExtendedHead",
     "LeanEncoderDecoder",
     "LeanTTAModel",
+    "MediatedClassifier",
     "MediatedHead",
     "MixtureOfExpertsLoss",
     "MoESPHead",
@@ -27,4 +30,5 @@ __all__ = [
     "SideBySide",
     "UnlikeExpertsHead",
     "UpsampleCrossEntropyLoss",
+    "VGG16",
 ]

@@ -13,7 +13,7 @@ BAND_ELEMENTS = 2**22
 GPU_BAND_ELEMENTS = 2**26  # a band must outweigh its kernel launches
 
 
-class Rows(NamedTuple):
+class BandedLogits(NamedTuple):
     """A height×width×classes map. ``read(start, stop)`` gives those rows of it."""
 
     height: int
@@ -23,14 +23,16 @@ class Rows(NamedTuple):
     on_gpu: bool = False
 
 
-def stored(logits: Tensor) -> Rows:
+def stored(logits: Tensor) -> BandedLogits:
     """Wrap a K×h×w tensor."""
     table = logits.permute(1, 2, 0).float().contiguous()
     height, width, classes = table.shape
-    return Rows(height, width, classes, lambda start, stop: table[start:stop], table.is_cuda)
+    return BandedLogits(
+        height, width, classes, lambda start, stop: table[start:stop], table.is_cuda
+    )
 
 
-def resized(source: Rows, size: Sequence[int], align_corners: bool) -> Rows:
+def resized(source: BandedLogits, size: Sequence[int], align_corners: bool) -> BandedLogits:
     height, width = size
     if (height, width) == source[:2]:
         return source
@@ -53,7 +55,7 @@ def resized(source: Rows, size: Sequence[int], align_corners: bool) -> Rows:
     return source._replace(height=height, width=width, read=read)
 
 
-def cropped(source: Rows, left: int, right: int, top: int, bottom: int) -> Rows:
+def cropped(source: BandedLogits, left: int, right: int, top: int, bottom: int) -> BandedLogits:
     def read(start: int, stop: int) -> Tensor:
         return source.read(start + top, stop + top)[:, left : source.width - right]
 
@@ -61,7 +63,7 @@ def cropped(source: Rows, left: int, right: int, top: int, bottom: int) -> Rows:
     return source._replace(height=height, width=source.width - left - right, read=read)
 
 
-def flipped(source: Rows, direction: str) -> Rows:
+def flipped(source: BandedLogits, direction: str) -> BandedLogits:
     if direction not in ("horizontal", "vertical"):
         raise ValueError(f"Cannot undo a {direction!r} flip")
 
@@ -73,13 +75,13 @@ def flipped(source: Rows, direction: str) -> Rows:
     return source._replace(read=read)
 
 
-def _spans(rows: Rows) -> Iterator[tuple[int, int]]:
+def _spans(rows: BandedLogits) -> Iterator[tuple[int, int]]:
     elements = GPU_BAND_ELEMENTS if rows.on_gpu else BAND_ELEMENTS
     step = max(1, elements // (rows.width * rows.classes))
     return ((start, min(start + step, rows.height)) for start in range(0, rows.height, step))
 
 
-def probabilities(rows: Rows) -> Tensor:
+def probabilities(rows: BandedLogits) -> Tensor:
     """K×H×W. A single channel gives two classes."""
     result = torch.empty(max(rows.classes, 2), rows.height, rows.width)
     for start, stop in _spans(rows):
@@ -90,7 +92,7 @@ def probabilities(rows: Rows) -> Tensor:
 
 
 def labels(
-    views: Sequence[Rows], threshold: float | None = None, dtype: torch.dtype = torch.int64
+    views: Sequence[BandedLogits], threshold: float | None = None, dtype: torch.dtype = torch.int64
 ) -> Tensor:
     """The H×W labels of one map, or of the mean probabilities of several.
 

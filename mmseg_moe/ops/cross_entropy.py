@@ -14,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import first_line
+from mmseg_moe.utils.errors import first_line
+
 from .cross_entropy_autograd import PerPixel, WeightedSum
 
 BACKENDS = ("torch", "tiled", "numba", "triton")

@@ -7,19 +7,19 @@ import torch
 from support import head_config, launch, noise, save, tiny_config
 
 from mmseg_moe import load_model
-from mmseg_moe.classification.data import ClassFolderDataset
-from mmseg_moe.classification.superclasses import (
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.test import run_test as evaluate
+from mmseg_moe.apis.test import train
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.cli import main
+from mmseg_moe.datasets.class_folders import ClassFolderDataset
+from mmseg_moe.evaluation.threshold_sweep import choose_threshold
+from mmseg_moe.models.classifiers.hierarchy import (
     cluster_confusions,
     read_hierarchy,
     split_by_ancestor,
 )
-from mmseg_moe.classification.sweep import choose_threshold
-from mmseg_moe.cli import main
-from mmseg_moe.errors import InputError
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.training.run import run_test as evaluate
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.utils.errors import InputError
 
 COLOURS = dict(
     red=(220, 0, 0),

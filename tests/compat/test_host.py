@@ -16,7 +16,7 @@ from support import run
 from mmseg_moe import load_model
 from mmseg_moe.compat import mmcv_ops
 from mmseg_moe.compat.depthwise import protect_dilated_depthwise
-from mmseg_moe.data.drawn_scenes import CLASSES, PALETTE
+from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
 
 MIM = Path(mmseg.__file__).parent / ".mim"
 SWAPS = {

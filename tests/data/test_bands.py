@@ -11,9 +11,9 @@ from PIL import Image, ImageOps
 from support import blocks, cli, noise, save
 
 from mmseg_moe import load_model
-from mmseg_moe.data.images import read_image, read_raster
-from mmseg_moe.data.masks import read_raw_mask
-from mmseg_moe.errors import InputError
+from mmseg_moe.datasets.io.images import read_image, read_raster
+from mmseg_moe.datasets.io.masks import read_raw_mask
+from mmseg_moe.utils.errors import InputError
 
 
 @pytest.mark.parametrize("planar", [False, True])

@@ -9,11 +9,11 @@ from mmseg.registry import DATASETS
 from PIL import Image
 from support import noise, save
 
-from mmseg_moe.data.check import check_dataset
-from mmseg_moe.data.classes import MaskValues
-from mmseg_moe.data.images import read_image
-from mmseg_moe.data.masks import read_raw_mask
-from mmseg_moe.errors import InputError
+from mmseg_moe.datasets.analysis.check import check_dataset
+from mmseg_moe.datasets.class_mapping import MaskValues
+from mmseg_moe.datasets.io.images import read_image
+from mmseg_moe.datasets.io.masks import read_raw_mask
+from mmseg_moe.utils.errors import InputError
 
 LABELS = (np.arange(12 * 16).reshape(12, 16) // 7 % 3).astype(np.uint8)
 COLOURS = np.array([[10, 20, 30], [200, 0, 0], [0, 0, 200]], np.uint8)
@@ -229,7 +229,7 @@ def test_a_clean_result_is_reused_until_a_file_changes(monkeypatch):
     pair()
     assert check_dataset(dataset()).pixels == [*np.bincount(LABELS.ravel()), 0]
     with monkeypatch.context() as patch:
-        patch.delattr("mmseg_moe.data.survey.read_raster")
+        patch.delattr("mmseg_moe.datasets.analysis.sample_stats.read_raster")
         assert check_dataset(dataset()).pixels == [*np.bincount(LABELS.ravel()), 0]
     assert problems(classes="ab")
     save("masks/x.png", LABELS + 1)
@@ -264,9 +264,9 @@ def test_a_black_and_white_palette_is_read_alike_with_and_without_void(kind):
 
 @pytest.mark.parametrize("found", [(1, 2, 3), (0, 1, 2, 11), (1, 2, 5, 255), (0, 1, 2, 4)])
 def test_values_with_two_readings_are_not_guessed(found):
-    survey = MaskValues([read_raw_mask(save("x.png", np.array([found], np.uint8)))])
+    read_sample_stats = MaskValues([read_raw_mask(save("x.png", np.array([found], np.uint8)))])
     with pytest.raises(InputError, match="--mask-values"):
-        survey.mapping("abcd")
+        read_sample_stats.mapping("abcd")
 
 
 def test_sixteen_bit_ppm_is_no_photo():

@@ -13,10 +13,11 @@ from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 from support import blocks, cli, noise, real_data, save
 
-from mmseg_moe.data.coding import MaskCoding
-from mmseg_moe.data.labels import folder, zips
-from mmseg_moe.errors import InputError
-from mmseg_moe.planning.description import Reading, describe
+from mmseg_moe.datasets.formats import export_folder as folder
+from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.io import zip_files as zips
+from mmseg_moe.datasets.mask_decoder import MaskDecoder
+from mmseg_moe.utils.errors import InputError
 
 HEIGHT, WIDTH = 40, 50
 BIG, SMALL = (5, 4, 45, 36), (10, 8, 20, 16)  # left, top, right, bottom
@@ -39,7 +40,7 @@ NESTED = expected(("wall", BIG), ("door", SMALL))
 def read(root="data", strict=True, **reading):
     """Each image's labels as names."""
     data = describe(root, Reading(**reading), strict)
-    coding = MaskCoding.from_values(data.mask_values, data.classes)
+    coding = MaskDecoder.from_values(data.mask_values, data.classes)
     names = np.array([*data.classes, *["void"] * (256 - len(data.classes))], object)
     return data, {
         Path(f.sample.name).name: names[coding.decode(f.sample.label.read(f.size, "auto"))]
@@ -414,12 +415,12 @@ def test_nothing_is_skipped_in_silence(monkeypatch, capsys):
     save("data/images/hidden/x.png", noise())
     real = os.scandir
 
-    def refuse(path):
+    def raise_problems(path):
         if str(path).endswith("hidden"):
             raise PermissionError(13, "Permission denied", path)
         return real(path)
 
-    monkeypatch.setattr(os, "scandir", refuse)
+    monkeypatch.setattr(os, "scandir", raise_problems)
     assert cli("check data") == 1
     said = capsys.readouterr().out
     assert "scan.dcm" in said and "hidden: it cannot be listed" in said

@@ -7,9 +7,9 @@ from mmseg.registry import DATASETS
 from PIL import Image
 from support import block_folder, blocks, cli, save, tiny_config
 
-from mmseg_moe.planning.description import Reading, describe
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.training.run import train
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.test import train
+from mmseg_moe.datasets.index import Reading, describe
 
 
 def scene(seed, side=64):

@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 from support import save
 
-from mmseg_moe.errors import InputError
-from mmseg_moe.planning.description import Reading, describe
+from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.utils.errors import InputError
 
 POLYGONS = "0 .1 .1 .9 .1 .5 .4\n1 .1 .6 .5 .6 .3 .9\n"
 NAMES = [f"p{number}.jpg" for number in range(6)]

@@ -6,12 +6,12 @@ from mmseg.registry import DATASETS
 from PIL import Image
 from support import real_data
 
-from mmseg_moe.errors import InputError
+from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.evaluation import SceneParsingMetric
-from mmseg_moe.evaluation.counts import count_pixels
-from mmseg_moe.evaluation.experts import ExpertReport
+from mmseg_moe.evaluation.expert_report import ExpertReport
+from mmseg_moe.evaluation.pixel_counts import count_pixels
 from mmseg_moe.layers import Explanation
-from mmseg_moe.training.flags import load_config
+from mmseg_moe.utils.errors import InputError
 
 
 def sample(prediction, label, path="a.png"):

@@ -11,13 +11,13 @@ from mmseg.registry import MODELS
 from support import TINY_RESNET, TINY_VIT, cli, head_config, open_gates, save
 
 from mmseg_moe import load_model
-from mmseg_moe.data.drawn_scenes import CLASSES, draw_scene
-from mmseg_moe.data.resizing import resize_image
-from mmseg_moe.errors import InputError
-from mmseg_moe.inference import Predictor
+from mmseg_moe.datasets.synthetic import CLASSES, draw_scene
+from mmseg_moe.datasets.transforms.resize import resize_image
+from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.utils.errors import InputError
 
 runtime = pytest.importorskip("onnxruntime")
-from mmseg_moe.inference import export  # noqa: E402
+from mmseg_moe.deploy import export_onnx as export  # noqa: E402
 
 
 def predictor(head, steps=(), backbone=TINY_RESNET, padding=None, bands=3, swap=True, **changes):

@@ -15,16 +15,16 @@ from PIL.PngImagePlugin import PngInfo
 from support import REPO, blocks, cli, noise, run, save
 
 from mmseg_moe import load_model
-from mmseg_moe.data.coding import MaskCoding
-from mmseg_moe.errors import InputError
-from mmseg_moe.files import Output
-from mmseg_moe.inference import Predictor
+from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.inference.polygons import CocoFile, write_labelme
+from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.ops import banded_logits
-from mmseg_moe.ops.windows import Windows
-from mmseg_moe.pictures import fonts
-from mmseg_moe.pictures.label_maps import blend, overlay
-from mmseg_moe.planning.description import Reading, describe
+from mmseg_moe.ops.sliding_windows import SlidingWindows
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import Output
+from mmseg_moe.visualization import fonts
+from mmseg_moe.visualization.label_maps import blend, overlay
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +156,7 @@ def test_polygons_read_back_as_the_masks(seed, form):
     if form == "coco":
         coco.write()
     data = describe("data", Reading())
-    coding = MaskCoding.from_values(data.mask_values, data.classes)
+    coding = MaskDecoder.from_values(data.mask_values, data.classes)
     assert form == "labelme" or data.classes == classes
     for item, mask in zip(data.facts, masks, strict=True):
         labels = coding.decode(item.sample.label.read(item.size, "auto"))
@@ -194,7 +194,12 @@ def test_blended_windows_leave_no_seam():
         return banded_logits.stored(torch.full((1, 1, 64), across.start / 48))
 
     def steps(blend):
-        line = Windows(0, (1, 64), (1, 48), blend).rows(run_window, 1, 160, 1).read(0, 1).flatten()
+        line = (
+            SlidingWindows(0, (1, 64), (1, 48), blend)
+            .rows(run_window, 1, 160, 1)
+            .read(0, 1)
+            .flatten()
+        )
         assert (line[0], line[-1]) == (0, 2)
         return line.diff().abs().max()
 
@@ -207,7 +212,7 @@ def test_an_overlay_has_a_legend_in_a_font_with_the_letters(monkeypatch):
     picture = overlay(image.copy(), labels, ["sky", "道路", "car"], palette)
     assert (picture[:170] == blend(image, labels, palette)[:170]).all()
     assert all((picture[170:] == colour).all(2).sum() > 50 for colour in palette)
-    text, font = fonts.lettering("道路", 1)
+    text, font = fonts.text_and_font("道路", 1)
     assert fonts._has_letters(font, text) and text in ("道路", "class 1")
 
 
@@ -224,7 +229,7 @@ def test_a_published_model_has_a_card_and_may_leave_out_its_backbone(
 
     shutil.copy(vit / "model.safetensors", "hub.safetensors")
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, revision: "hub.safetensors")
-    monkeypatch.setattr("mmseg_moe.inference.publish.PINNED", {"width": f"me/tiny@{'a' * 40}"})
+    monkeypatch.setattr("mmseg_moe.deploy.publish.PINNED", {"width": f"me/tiny@{'a' * 40}"})
     assert cli("publish whole --out thin --without-backbone") == 0
     assert b"vit.encoder" not in Path("thin/model.safetensors").read_bytes()
     assert (load_model("thin", device="cpu")(blocks(1)[0]) == model(blocks(1)[0])).all()

@@ -4,10 +4,10 @@ from mmseg.apis import inference_model, init_model
 from support import noise
 
 from mmseg_moe import load_model
-from mmseg_moe.data.drawn_scenes import CLASSES, PALETTE
-from mmseg_moe.errors import InputError
-from mmseg_moe.inference.publish import publish
-from mmseg_moe.weights import locate_checkpoint
+from mmseg_moe.checkpoint import locate_checkpoint
+from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
+from mmseg_moe.deploy.publish import publish
+from mmseg_moe.utils.errors import InputError
 
 
 def test_a_published_model_predicts_the_same_and_names_no_path(trained):

@@ -9,7 +9,7 @@ import torch
 from support import open_gates
 
 from mmseg_moe.layers import AHFA, MixtureOfExperts
-from mmseg_moe.layers.mediation import judge, mediate, surviving_experts
+from mmseg_moe.layers.mediation import mediate, surviving_experts, weigh_experts
 
 
 def conv(x, layer, rate=1):
@@ -105,7 +105,7 @@ def test_mediation_by_hand():
         asked.append(samples.tolist())
         return torch.tensor([[0.1, 0.6, 0.3]]).log()
 
-    result = mediate(judge(scores, 4), [[0, 2], [1]], lambda i, s: experts[i][s], mediator)
+    result = mediate(weigh_experts(scores, 4), [[0, 2], [1]], lambda i, s: experts[i][s], mediator)
     contested = [0.6 * 0.1 + 0.3 * 0.8, 0.6 * 0.6 + 0.1, 0.6 * 0.3 + 0.3 * 0.2]
     torch.testing.assert_close(result, torch.tensor([[0.8, 0, 0.2], contested]))
     assert asked == [[1]]
@@ -114,4 +114,4 @@ def test_mediation_by_hand():
 @pytest.mark.parametrize("threshold", [-1, math.nan])
 def test_bad_threshold(threshold):
     with pytest.raises(ValueError, match="threshold"):
-        judge(torch.zeros(1, 2), threshold)
+        weigh_experts(torch.zeros(1, 2), threshold)

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from mmseg.registry import MODELS
 from support import TINY_VIT, build_head, features, head_config, labelled, total
 
-from mmseg_moe.errors import InputError
+from mmseg_moe.checkpoint.pretrained import init_weights_checked
 from mmseg_moe.layers.vision_transformer import cubic_weights
-from mmseg_moe.weights.pretrained import initialise
+from mmseg_moe.utils.errors import InputError
 
 
 @pytest.mark.parametrize("antialias", [False, True])
@@ -27,7 +27,7 @@ def test_features_equal_the_publishers(name):
     transformers = pytest.importorskip("transformers")
     try:
         ours = MODELS.build(dict(type="DINOv2", source=name)).eval()
-        initialise(ours)
+        init_weights_checked(ours)
     except InputError as error:
         pytest.skip(str(error))
     theirs = transformers.AutoBackbone.from_pretrained(name, out_indices=[3, 6, 9, 12]).eval()

@@ -4,10 +4,10 @@ import pytest
 import torch
 from mmseg.registry import MODELS
 
-from mmseg_moe.errors import InputError
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.models import VGG16
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.utils.errors import InputError
 
 
 def initialised(config):

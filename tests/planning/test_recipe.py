@@ -5,13 +5,13 @@ import pytest
 from PIL import Image
 from support import block_folder, blocks, cli, save
 
-from mmseg_moe.planning import speed
-from mmseg_moe.planning.description import Reading, describe
-from mmseg_moe.planning.families import DINOV2, FAMILIES
-from mmseg_moe.planning.recipe import class_weights, make_recipe, weight_power
-from mmseg_moe.planning.scale import choose_scale
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.autoconfig import speed
+from mmseg_moe.autoconfig.builder import class_weights, make_recipe, weight_power
+from mmseg_moe.autoconfig.model_specs import DINOV2, FAMILIES
+from mmseg_moe.autoconfig.scale import choose_scale
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.datasets.index import Reading, describe
 
 TINY = "train data --backbone tiny --max-iters 1 --cfg-options"
 
@@ -64,7 +64,7 @@ def test_class_weights():
 
 
 def test_minutes_become_steps_and_a_long_budget_tunes_the_backbone(monkeypatch):
-    monkeypatch.setattr("mmseg_moe.planning.recipe.get_device", lambda: "cpu")
+    monkeypatch.setattr("mmseg_moe.autoconfig.builder.get_device", lambda: "cpu")
     data = describe(block_folder(train=60, val=3), Reading())
     short, usual, long = (make_recipe(data, minutes=m).settings for m in (1, 4, 600))
     assert 3 < usual["train_cfg"]["max_iters"] / short["train_cfg"]["max_iters"] < 7
@@ -82,7 +82,7 @@ def slow_machine(monkeypatch):
 
     monkeypatch.setattr(speed, "_measure", measure)
     monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
-    monkeypatch.setattr("mmseg_moe.planning.recipe.get_device", lambda: "cpu")
+    monkeypatch.setattr("mmseg_moe.autoconfig.builder.get_device", lambda: "cpu")
     return describe(resized("data", [(480, 320)] * 40), Reading())
 
 
@@ -184,8 +184,8 @@ def gpu_plan(monkeypatch):
 
     def plan(data, minutes, gigabytes=80):
         for module in ("recipe", "families"):
-            monkeypatch.setattr(f"mmseg_moe.planning.{module}.get_device", lambda: "cuda")
-        monkeypatch.setattr("mmseg_moe.planning.families.has_fast_bfloat16", lambda _: True)
+            monkeypatch.setattr(f"mmseg_moe.autoconfig.{module}.get_device", lambda: "cuda")
+        monkeypatch.setattr("mmseg_moe.autoconfig.model_specs.has_fast_bfloat16", lambda _: True)
         monkeypatch.setattr("torch.cuda.mem_get_info", lambda: (1e9 * gigabytes,) * 2)
         monkeypatch.setattr(speed, "_measure", lambda *_: speed.Speed(0, 0.01, 0.025, 768))
         monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
@@ -211,5 +211,7 @@ def test_a_gpus_plan_leaves_time_to_start_and_ends_before_it_memorises(gpu_plan)
     data = describe(resized("data", [(480, 320)] * 60), Reading())
     short, long = (gpu_plan(data, minutes) for minutes in (1.5, 60))
     assert 20 < 0.025 * short.settings["train_cfg"]["max_iters"] < 60
-    assert "memorise" in long.reasons["Budget"] and "memorise" not in short.reasons["Budget"]
+    assert (
+        "memorise" in long.reasons["TimeBudget"] and "memorise" not in short.reasons["TimeBudget"]
+    )
     assert 0.025 * long.settings["train_cfg"]["max_iters"] < 300

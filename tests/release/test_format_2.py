@@ -14,7 +14,7 @@ from PIL import Image
 from support import cli
 
 from mmseg_moe import load_model
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.checkpoint import read_checkpoint
 
 
 @pytest.fixture(autouse=True)

@@ -9,12 +9,12 @@ from mmseg.apis import inference_model, init_model
 from support import REPO, TINY_VIT, block_folder, noise, save
 
 from mmseg_moe import load_model
-from mmseg_moe.configs import dataset_configs
-from mmseg_moe.errors import InputError
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import read_checkpoint
-from mmseg_moe.zoo import zoo_models, zoo_table
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.test import train
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.checkpoint.zoo import zoo_models, zoo_table
+from mmseg_moe.utils.config import dataset_configs
+from mmseg_moe.utils.errors import InputError
 
 ON_DINOV2 = [entry for entry in zoo_models() if entry["Config"].startswith("configs/zoo/")]
 

@@ -13,11 +13,11 @@ from mmengine.runner import Runner
 from simulated_gpu import simulate
 from support import tiny_config
 
-from mmseg_moe.errors import InputError
-from mmseg_moe.training import fast_step
-from mmseg_moe.training.fused_optimizer import can_fuse, fused_groups
-from mmseg_moe.training.run import build_runner
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.apis.test import build_runner
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.engine.fast_step import step as fast_step
+from mmseg_moe.engine.optimizers.fused_groups import can_fuse, fused_groups
+from mmseg_moe.utils.errors import InputError
 
 GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not GPU, reason="needs a GPU")
@@ -273,7 +273,9 @@ def test_when_memory_runs_out_the_batch_is_split(scenes, from_step):
 
 @pytest.mark.parametrize("loop", ["FastTrainLoop", "ResumableTrainLoop"])
 def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(scenes, loop, monkeypatch):
-    monkeypatch.setattr("mmseg_moe.training.loop._OutputsInTransit.has_arrived", lambda _: False)
+    monkeypatch.setattr(
+        "mmseg_moe.engine.loops.resumable_loop._OutputsInTransit.has_arrived", lambda _: False
+    )
 
     def stray_label(runner, batch):
         if runner.iter == 4:  # the weights stay finite, so only the loss shows it
@@ -293,7 +295,9 @@ def test_late_losses_are_all_in_the_log(scenes, monkeypatch):
         return [row["loss"] for row in rows if "loss" in row]
 
     prompt = logged("prompt")
-    monkeypatch.setattr("mmseg_moe.training.loop._OutputsInTransit.has_arrived", lambda _: False)
+    monkeypatch.setattr(
+        "mmseg_moe.engine.loops.resumable_loop._OutputsInTransit.has_arrived", lambda _: False
+    )
     assert logged("late") == pytest.approx(prompt, rel=1e-3) and len(prompt) == 2
 
 

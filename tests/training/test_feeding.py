@@ -16,14 +16,16 @@ from mmseg.structures import SegDataSample
 from simulated_gpu import simulate
 from support import block_folder, blocks, cli, save
 
-from mmseg_moe import load_model, machine
+from mmseg_moe import load_model
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.test import build_runner, build_test_runner, train
+from mmseg_moe.autoconfig import speed
+from mmseg_moe.engine import loader_defaults
+from mmseg_moe.engine.fast_step.padded_batch import as_samples
+from mmseg_moe.engine.loops import device_crops
+from mmseg_moe.engine.loops.device_crops import DeviceCrops
 from mmseg_moe.ops.batching import map_in_batches
-from mmseg_moe.planning import speed
-from mmseg_moe.training import device_crops, loader_defaults
-from mmseg_moe.training.device_crops import DeviceCrops
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.training.padded_batch import as_samples
-from mmseg_moe.training.run import build_runner, build_test_runner, train
+from mmseg_moe.utils import machine
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,13 @@ from mmengine.hooks import Hook
 from mmseg.registry import HOOKS
 from support import REPO, block_folder, cli, run, tiny_config
 
-from mmseg_moe.data.drawn_scenes import write_scenes
-from mmseg_moe.errors import InputError
-from mmseg_moe.ops.arithmetic import has_fast_bfloat16
-from mmseg_moe.training.flags import Flags, configure
-from mmseg_moe.training.plan import make_plan
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.apis.arguments import Flags, configure
+from mmseg_moe.apis.test import train
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.datasets.synthetic import write_scenes
+from mmseg_moe.engine.resolve import make_plan
+from mmseg_moe.ops.bf16 import supports_bf16
+from mmseg_moe.utils.errors import InputError
 
 RATES, TYPES = [], set()
 
@@ -137,7 +137,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(config, capsys):
 
 
 def test_amp_and_its_log(config, capsys):
-    fast = has_fast_bfloat16("cuda" if torch.cuda.is_available() else "cpu")
+    fast = supports_bf16("cuda" if torch.cuda.is_available() else "cpu")
     assert cli("train my.py --max-iters 2 --amp") == 0
     assert (torch.bfloat16 in TYPES) == fast == ("Precision  bf16" in capsys.readouterr().out)
     assert cli("train my.py --max-iters 2 --work-dir plain") == 0
@@ -146,7 +146,7 @@ def test_amp_and_its_log(config, capsys):
 
 @pytest.mark.parametrize(("processes", "each"), [(1, 8), (2, 4), (3, 3), (4, 2), (8, 1)])
 def test_the_papers_batch_on_any_number_of_processes(processes, each, monkeypatch):
-    monkeypatch.setattr("mmseg_moe.training.plan.get_world_size", lambda: processes)
+    monkeypatch.setattr("mmseg_moe.engine.resolve.get_world_size", lambda: processes)
     plan = make_plan(configure(Flags("moe_spnet/r101_voc")))
     assert (plan.total_batch, plan.cfg.train_dataloader.batch_size) == (8, each)
     flags = Flags("moe_spnet/r101_voc", options={"train_dataloader.batch_size": 2})

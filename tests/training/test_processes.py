@@ -15,10 +15,10 @@ import pytest
 import torch
 from support import REPO, block_folder, cli, free_port, launch, run, tiny_config
 
-from mmseg_moe.cli import launch as torchrun
-from mmseg_moe.training.run import run_test as evaluate
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import read_checkpoint, run_checkpoints
+from mmseg_moe.apis.test import run_test as evaluate
+from mmseg_moe.apis.test import train
+from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
+from mmseg_moe_entry import torchrun
 
 SPY = """
 import json, os, torch
@@ -234,5 +234,5 @@ def test_a_file_system_without_locks_does_not_stop_a_run(scenes, monkeypatch):
     def no_locks(file):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr("mmseg_moe.files._lock", no_locks)
+    monkeypatch.setattr("mmseg_moe.utils.files._lock", no_locks)
     assert train(tiny_config(scenes, "run", 1)).iter == 1

@@ -6,11 +6,11 @@ import pytest
 import torch
 from support import block_folder, blocks, cli, save
 
+from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.test import build_runner
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.engine.loops.feature_store import FeatureStore
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
-from mmseg_moe.training.feature_store import FeatureStore
-from mmseg_moe.training.flags import load_config
-from mmseg_moe.training.run import build_runner
-from mmseg_moe.weights import read_checkpoint
 
 
 @pytest.fixture

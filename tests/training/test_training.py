@@ -7,11 +7,11 @@ import torch
 from mmengine.hooks import Hook
 from support import tiny_config
 
-from mmseg_moe.data import LoadSceneImage
-from mmseg_moe.errors import InputError
-from mmseg_moe.training.run import build_runner, train
-from mmseg_moe.training.run import run_test as evaluate
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.apis.test import build_runner, train
+from mmseg_moe.apis.test import run_test as evaluate
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.datasets import LoadSceneImage
+from mmseg_moe.utils.errors import InputError
 
 BASELINE = dict(model__decode_head__gate=None)
 
@@ -229,7 +229,7 @@ def test_pretrained_weights_must_arrive(trained, scenes, prefix):
 
 def test_an_mmcls_address_gives_its_backbone(trained, scenes, monkeypatch):
     saved = read_checkpoint(trained.work_dir)
-    monkeypatch.setattr("mmseg_moe.weights.locate._download", lambda url: saved.path)
+    monkeypatch.setattr("mmseg_moe.checkpoint.locate._download", lambda url: saved.path)
     init = dict(type="Pretrained", checkpoint="mmcls://mobilenet_v2")
     model = spied(tiny_config(scenes, "run", model__backbone__init_cfg=init), stop_at=0)[0].model
     assert torch.equal(model.backbone.conv1.weight, saved.state["backbone.conv1.weight"])

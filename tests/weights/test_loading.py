@@ -12,11 +12,11 @@ import torch
 from support import cli, tiny_config
 
 from mmseg_moe import load_model
-from mmseg_moe.configs import read_config
-from mmseg_moe.errors import InputError
-from mmseg_moe.training.run import run_test, train
-from mmseg_moe.weights import locate_checkpoint, read_checkpoint
-from mmseg_moe.weights.stored_config import vetted_parts
+from mmseg_moe.apis.test import run_test, train
+from mmseg_moe.checkpoint import locate_checkpoint, read_checkpoint
+from mmseg_moe.checkpoint.stored_config import safe_inference_config
+from mmseg_moe.utils.config import read_config
+from mmseg_moe.utils.errors import InputError
 
 
 def test_two_addresses_with_one_file_name_and_a_missing_one(monkeypatch):
@@ -112,7 +112,9 @@ def test_damage_is_refused(trained):
 
 def test_a_stored_timm_backbone_is_built_without_a_download():
     backbone = dict(type="TIMMBackbone", model_name="resnet18.a1_in1k", checkpoint_path="a/b.pth")
-    parts = vetted_parts(dict(model=dict(type="EncoderDecoder", backbone=backbone)), "x")
+    parts = safe_inference_config(dict(model=dict(type="EncoderDecoder", backbone=backbone)), "x")
     assert parts["model"]["backbone"] == {**backbone, "pretrained": False, "checkpoint_path": ""}
     with pytest.raises(InputError, match="model_name"):
-        vetted_parts(dict(model=dict(backbone=dict(backbone, model_name="hf-hub:a/b"))), "x")
+        safe_inference_config(
+            dict(model=dict(backbone=dict(backbone, model_name="hf-hub:a/b"))), "x"
+        )

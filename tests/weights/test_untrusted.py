@@ -10,10 +10,10 @@ import torch
 from support import noise, tiny_config
 
 from mmseg_moe import load_model
-from mmseg_moe.errors import InputError
-from mmseg_moe.training.run import run_test as evaluate
-from mmseg_moe.training.run import train
-from mmseg_moe.weights import locate_checkpoint, read_checkpoint, run_checkpoints
+from mmseg_moe.apis.test import run_test as evaluate
+from mmseg_moe.apis.test import train
+from mmseg_moe.checkpoint import locate_checkpoint, read_checkpoint, run_checkpoints
+from mmseg_moe.utils.errors import InputError
 
 
 class MakesAFolder:

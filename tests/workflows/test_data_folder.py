@@ -12,8 +12,8 @@ from PIL import Image
 from support import block_folder, blocks, cli, save
 
 from mmseg_moe import load_model
-from mmseg_moe.evaluation.doubtful_labels import Regions, from_predictions
-from mmseg_moe.weights import read_checkpoint
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.evaluation.doubtful_labels import RegionFeatures, from_predictions
 
 COLOURS = ("background", "red", "green", "blue", "yellow")
 
@@ -87,7 +87,7 @@ def test_names_stay_text_in_the_report():
 def test_a_wrong_label_stands_out():
     right, wrong = np.array([[0, 0, 80], [1, 1, 18], [1, 0, 2]]), np.array([[0, 0, 80], [1, 2, 20]])
     assert [doubt[1:] for doubt in from_predictions([right, right, wrong])] == [(2, 1, 2)]
-    regions, looks = Regions(), torch.randn(3, 32)
+    regions, looks = RegionFeatures(), torch.randn(3, 32)
     for number in range(8):
         labels = np.arange(30) % 3
         features = looks[labels] + 0.3 * torch.randn(30, 32)

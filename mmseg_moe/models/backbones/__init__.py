@@ -1,5 +1,8 @@
+"""Backbones that MMSeg lacks."""
+
+from .caffenet import CaffeNet
 from .dinov2 import DINOv2
 from .side_by_side import SideBySide
 from .vgg import VGG16, VGGClassifierInit
 
-__all__ = ["VGG16", "DINOv2", "SideBySide", "VGGClassifierInit"]
+__all__ = ["CaffeNet", "DINOv2", "SideBySide", "VGG16", "VGGClassifierInit"]

@@ -13,11 +13,11 @@ from mmengine.model import BaseModule
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from ...errors import InputError
-from ...files import read_text
-from ...layers.vision_transformer import PATCH, VisionTransformer
-from ...weights import Policy, load, read_checkpoint
-from ...weights.locate import download_from_hub
+from mmseg_moe.checkpoint import LoadPolicy, load, read_checkpoint
+from mmseg_moe.checkpoint.locate import download_from_hub
+from mmseg_moe.layers.vision_transformer import PATCH, VisionTransformer
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import read_text
 
 ARCHS = {
     "small": {"width": 384, "depth": 12, "heads": 6},
@@ -88,7 +88,7 @@ class PublishedViT(VisionTransformer, BaseModule):
             checkpoint.content["state_dict"] = {
                 k: t for k, t in state.items() if k not in UNUSED_KEYS
             }
-            load(self, checkpoint, Policy())
+            load(self, checkpoint, LoadPolicy())
         self._is_init = True
 
     def compute(self, image: Tensor) -> Tensor:

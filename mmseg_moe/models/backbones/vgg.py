@@ -4,8 +4,8 @@ from mmengine.model import BaseModule
 from mmseg.registry import MODELS, WEIGHT_INITIALIZERS
 from torch import Tensor, nn
 
-from ...errors import InputError
-from ...weights import read_checkpoint
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.utils.errors import InputError
 
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 

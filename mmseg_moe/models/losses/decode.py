@@ -9,7 +9,8 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.models.losses import CrossEntropyLoss, DiceLoss, accuracy
 from torch import Tensor, nn
 
-from ...errors import InputError
+from mmseg_moe.utils.errors import InputError
+
 from .terms import Term, compute_terms, two_class_logits
 from .upsample_cross_entropy import UpsampleCrossEntropyLoss
 

@@ -4,7 +4,8 @@ import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from ...layers import Explanation
+from mmseg_moe.layers import Explanation
+
 from .terms import Term
 from .upsample_cross_entropy import UpsampleCrossEntropyLoss
 

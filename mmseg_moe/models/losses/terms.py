@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...ops import upsample_cross_entropy_terms
+from mmseg_moe.ops import upsample_cross_entropy_terms
 
 
 class Term(NamedTuple):

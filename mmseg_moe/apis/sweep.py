@@ -1,0 +1,87 @@
+"""``mmseg-moe sweep``: a mediated model's accuracy and cost over its threshold T."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from mmengine import Config
+from mmseg.models import EncoderDecoder
+from prettytable import PrettyTable
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from mmseg_moe.checkpoint import locate_checkpoint
+from mmseg_moe.evaluation.pixel_counts import count_pixels, summary
+from mmseg_moe.evaluation.threshold_sweep import sweep_classifier
+from mmseg_moe.evaluation.timing import milliseconds
+from mmseg_moe.models import MediatedHead
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import Output
+from mmseg_moe.visualization.sweep_plot import plot_sweep
+
+from .test import build_test_runner
+
+THRESHOLDS = (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, float("inf"))
+
+
+def _sweep_head(
+    model: EncoderDecoder, loader: DataLoader, thresholds: Sequence[float]
+) -> list[dict]:
+    """The backbone runs once for each image, and the head once for each T."""
+    head, classes = model.decode_head, model.num_classes
+    counts = np.zeros((len(thresholds), 3, classes), np.int64)
+    contested, timed = np.zeros(len(thresholds)), list[Sequence[Tensor]]()
+    for data in loader:
+        data = model.data_preprocessor(data)
+        features = model.extract_feat(data["inputs"])
+        timed += [features] * (len(timed) < 20)
+        metas = [sample.metainfo for sample in data["data_samples"]]
+        for index, head.mediation_threshold in enumerate(thresholds):
+            explanation = head.explain(features)
+            contested[index] += float((explanation.weights[-1] > 0).float().mean()) / len(loader)
+            logits = head.predict_by_feat(explanation.logits, metas)
+            for sample in model.postprocess_result(logits, data["data_samples"]):
+                pair = sample.pred_sem_seg.data, sample.gt_sem_seg.data
+                counts[index] += count_pixels(*pair, classes, head.ignore_index)
+    rows = []
+    for index, ms in enumerate(milliseconds(head, "mediation_threshold", thresholds, timed)):
+        row = {"T": thresholds[index], "mIoU": summary(counts[index])["mIoU"]}
+        row["contested"] = round(100 * contested[index], 2)
+        rows.append({**row, "head ms": ms})
+    return rows
+
+
+def table(rows: list[dict]) -> str:
+    result = PrettyTable(list(rows[0]), align="r")
+    result.add_rows([list(row.values()) for row in rows])
+    return str(result)
+
+
+@torch.no_grad()
+def sweep(
+    cfg: Config, checkpoint: str | Path, out: str | Path, thresholds: Sequence[float] = THRESHOLDS
+) -> dict:
+    """Write ``sweep.json`` and ``sweep.png``."""
+    if not thresholds or not all(threshold >= 0 for threshold in thresholds):
+        raise InputError("Thresholds must be 0 or more")
+    thresholds = sorted(thresholds)
+    source = str(locate_checkpoint(checkpoint).resolve())
+    numbers, plot = (
+        Output(Path(out, n), source).require_free() for n in ("sweep.json", "sweep.png")
+    )
+    runner = build_test_runner(cfg, checkpoint)
+    model, loader = runner.model.eval(), runner.test_dataloader
+    runner.call_hook("before_run")  # checks the data
+    runner.load_or_resume()
+    if getattr(model, "variant", None) == "mediated":
+        result = sweep_classifier(runner, thresholds)
+    elif isinstance(getattr(model, "decode_head", None), MediatedHead):
+        result = {"val": _sweep_head(model, loader, thresholds)}
+    else:
+        raise InputError("Only a mediated model has a threshold to sweep")
+    text = json.dumps({**result, "written_by": numbers.stamp}, indent=1)
+    numbers.write(text.replace("Infinity", "1e999"))
+    plot_sweep(result["val"], plot)
+    return result

@@ -1,0 +1,51 @@
+"""How much one step sees. A short budget does far better with many small steps."""
+
+from typing import NamedTuple
+
+from mmseg_moe.layers.vision_transformer import PATCH
+
+from .scale import Scale
+
+WANTED_STEPS = 1500
+
+
+class BatchShape(NamedTuple):
+    """``on_object`` is how often a crop seeks out a class: a small one holds few by chance."""
+
+    size: int
+    crop: int
+    on_object: float
+
+    @property
+    def pixels(self) -> int:
+        return self.size * self.crop**2
+
+    def within(self, scale: Scale) -> "BatchShape":
+        side = max(1, int(scale.pixels**0.5) // scale.multiple) * scale.multiple
+        return self._replace(crop=min(self.crop, side))
+
+
+# From the usual to the smallest, each about half of the one before.
+STORED = (
+    BatchShape(6, 16 * PATCH, 0.2),
+    BatchShape(4, 14 * PATCH, 0.4),
+    BatchShape(4, 10 * PATCH, 0.6),
+)
+LIVE = (BatchShape(4, 256, 0.2), BatchShape(4, 192, 0.4), BatchShape(4, 128, 0.6))
+GPU = BatchShape(8, 28 * PATCH, 0.2)
+
+
+def choices(scale: Scale, *, stored: bool, tuned: bool, on_gpu: bool) -> list[BatchShape]:
+    if on_gpu:
+        return [GPU.within(scale)]
+    ladder = [batch.within(scale) for batch in (STORED if stored else LIVE)]
+    usual = ladder[0]._replace(crop=336).within(scale) if tuned else ladder[0]
+    if not stored and usual.crop <= LIVE[-1].crop:
+        return [usual._replace(size=8)]
+    return [usual] if tuned else [usual, *(b for b in ladder if b.pixels < usual.pixels)]
+
+
+def largest_in_time(batches: list[BatchShape], steps: float) -> BatchShape:
+    """``steps`` is how many of the first there is time for."""
+    enough = (b for b in batches if steps * batches[0].pixels / b.pixels >= WANTED_STEPS)
+    return next(enough, batches[-1])

@@ -1,0 +1,141 @@
+"""How fast this machine runs a model. A budget in minutes is turned into steps by this, once."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
+
+import torch
+from mmengine import ConfigDict, DefaultScope
+from mmengine.device import get_device
+from mmengine.model import revert_sync_batchnorm
+from mmengine.structures import PixelData
+from mmseg.models import EncoderDecoder
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from torch import Tensor, nn
+
+from mmseg_moe.engine.fast_step.cuda_graph import CannotCapture
+from mmseg_moe.engine.fast_step.step import FastStep
+from mmseg_moe.engine.optimizers.fast_optim_wrapper import FastOptimWrapper
+from mmseg_moe.engine.optimizers.fused_groups import can_fuse, fused_groups
+from mmseg_moe.layers.vision_transformer import PATCH
+from mmseg_moe.models.backbones.dinov2 import PublishedViT
+from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import atomic_write, cache_folder, text_digest
+from mmseg_moe.utils.machine import synchronize
+
+TRIAL_SIDE = 336
+REMEMBERED_SECONDS = 900  # so that `init` and `train` agree, but a busy moment is soon forgotten
+
+
+class Speed(NamedTuple):
+    """Seconds. ``frozen`` and ``predict`` are for an image of ``TRIAL_SIDE``².
+
+    Attributes:
+        frozen: The frozen transformers, in fast arithmetic.
+        predict: The whole model, in fp32.
+        step: Forward and backward, with those transformers' outputs at hand.
+        width: Theirs, by which attention's share of the time grows with the image.
+    """
+
+    frozen: float
+    predict: float
+    step: float
+    width: int
+
+    def _growth(self, pixels: float) -> float:
+        def work(area: float) -> float:
+            return area * (1 + area / PATCH**2 / (4 * self.width)) if self.width else area
+
+        return work(pixels) / work(TRIAL_SIDE**2)
+
+    def storing(self, pixels: float) -> float:
+        return self.frozen * self._growth(pixels) + 5e-8 * pixels
+
+    def predicting(self, pixels: float) -> float:
+        return self.predict * self._growth(pixels)
+
+
+def _seconds(job: Callable[[], object], device: str, rounds: int) -> float:
+    times = []
+    for _ in range(rounds + 1):  # the first compiles and warms up
+        start = time.perf_counter()
+        job()
+        synchronize(device)
+        times.append(time.perf_counter() - start)
+        if len(times) > 1 and sum(times[1:]) > 1.5:
+            break
+    return sorted(times[1:])[(len(times) - 2) // 2]
+
+
+def _measure(model_cfg: dict, batch: int, crop: int, device: str) -> Speed:
+    # A GPU draws the random weights in a fraction of the time.
+    with DefaultScope.overwrite_default_scope("mmseg"), torch.device(device):
+        model = revert_sync_batchnorm(MODELS.build(ConfigDict(model_cfg))).to(device)
+    bands = len(model_cfg["data_preprocessor"].get("mean") or "rgb")
+    networks = [m for m in model.modules() if isinstance(m, PublishedViT)]
+    # On a GPU nothing is stored: a frozen backbone runs at each step.
+    frozen = [network for network in networks if network.frozen and device != "cuda"]
+    image = torch.randn(1, bands, TRIAL_SIDE, TRIAL_SIDE, device=device)
+    crops = torch.randn(batch, bands, crop, crop, device=device)
+    with torch.no_grad():
+        predict = _seconds(lambda: model.eval()(image, mode="tensor"), device, 2)
+        with bf16_autocast(device):
+            storing = _seconds(lambda: [network.compute(image) for network in frozen], device, 3)
+            for network in frozen:
+                stored = network.compute(crops[:1]).repeat(batch, 1, 1, 1)
+                stored = stored.bfloat16() if supports_bf16(device) else stored
+                network.recall = lambda _, stored=stored: stored  # type: ignore[misc]
+    labels = torch.zeros(batch, 1, crop, crop, dtype=torch.int64, device=device)
+    samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
+    width = max((network.layernorm.weight.numel() for network in networks), default=0)
+    time_step = _gpu_step_seconds if device == "cuda" else _step_seconds
+    return Speed(storing, predict, time_step(model.train(), crops, samples), width)
+
+
+def _adamw(model: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-6)
+
+
+def _step_seconds(model: EncoderDecoder, crops: Tensor, samples: list[SegDataSample]) -> float:
+    optimizer = _adamw(model)
+
+    def step() -> None:
+        with bf16_autocast(crops.device.type):
+            losses = model(crops, samples, mode="loss")
+        model.parse_losses(losses)[0].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return _seconds(step, crops.device.type, 9)
+
+
+def _gpu_step_seconds(model: EncoderDecoder, crops: Tensor, samples: list[SegDataSample]) -> float:
+    """Of the step that ``FastTrainLoop`` will take, before any compiling."""
+    batch = {"inputs": list(crops), "data_samples": samples}
+    wrapper = FastOptimWrapper(_adamw(model))
+    step = FastStep(model, wrapper, [batch])
+    try:
+        step.prepare(batch, compile_blocks=False)
+    except CannotCapture:
+        return _step_seconds(model, crops, samples)
+    with fused_groups(wrapper.optimizer) if can_fuse(wrapper.optimizer) else nullcontext():
+        return _seconds(lambda: step(batch), crops.device.type, 5)
+
+
+def measure_speed(model_cfg: dict, batch: int, crop: int) -> Speed:
+    device = get_device()
+    card = torch.cuda.get_device_name() if device == "cuda" else device
+    machine = card, torch.get_num_threads(), torch.__version__
+    path = cache_folder("speed") / text_digest(model_cfg, batch, crop, machine)[:32]
+    with suppress(OSError, ValueError, TypeError):
+        if time.time() - path.stat().st_mtime < REMEMBERED_SECONDS:
+            return Speed(*json.loads(path.read_text()))
+    with torch.random.fork_rng(devices=[]):
+        speed = _measure(model_cfg, batch, crop, device)
+    with suppress(InputError), atomic_write(path) as stream:
+        stream.write(json.dumps(speed).encode())
+    return speed

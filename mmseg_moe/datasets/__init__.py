@@ -1,0 +1,23 @@
+"""Registered data sets and transforms, and the index of a user's data."""
+
+from .class_folders import ClassFolderDataset, PackClassInputs
+from .public_datasets import ADE20KScenes, CamVidScenes, COCOScenes, VOCScenes
+from .scene_dataset import LabelledFolder, SceneDataset
+from .transforms import FitScale, LoadSceneBands, LoadSceneImage, LoadSceneMask, Relight, ScaleBands
+
+__all__ = [
+    "ADE20KScenes",
+    "COCOScenes",
+    "CamVidScenes",
+    "ClassFolderDataset",
+    "FitScale",
+    "LabelledFolder",
+    "LoadSceneBands",
+    "LoadSceneImage",
+    "LoadSceneMask",
+    "PackClassInputs",
+    "Relight",
+    "ScaleBands",
+    "SceneDataset",
+    "VOCScenes",
+]

@@ -1,0 +1,1 @@
+"""What the files hold: statistics, duplicates, splits, and problems."""

@@ -1,0 +1,1 @@
+"""Reading image, mask and zip files."""

@@ -1,0 +1,47 @@
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmseg_moe.utils.console import some
+from mmseg_moe.utils.errors import InputError
+
+MAX_KINDS = 12
+
+
+class DataProblem(InputError):
+    """What is wrong with one file, and what to do about it."""
+
+    def __init__(self, file: str | Path, cause: str, remedy: str) -> None:
+        super().__init__(str(file), cause, remedy)
+
+    def __str__(self) -> str:
+        return "{}: {}. {}.".format(*self.args)
+
+
+def grouped(problems: Sequence[DataProblem]) -> list[str]:
+    """One screen: the first of each kind in full, and the names of the others."""
+    kinds: dict[tuple, list[DataProblem]] = {}
+    for problem in {problem.args: problem for problem in problems}.values():
+        _, cause, remedy = problem.args
+        wording = re.sub(r"\(.*\)|'.*'|\S*[/\\\d]\S*", "", cause).split()
+        kinds.setdefault((*wording, remedy), []).append(problem)
+    lines = []
+    for first, *others in list(kinds.values())[:MAX_KINDS]:
+        lines.append(f"  {first}")
+        if others:
+            names = list(dict.fromkeys(Path(other.args[0]).name for other in others))
+            lines.append(f"    and {len(others)} more like it: {some(names, 4)}")
+    if len(kinds) > MAX_KINDS:
+        lines.append(f"  and {len(kinds) - MAX_KINDS} more kinds. `check --all` lists them all.")
+    return lines
+
+
+def raise_problems(problems: Sequence[DataProblem]) -> None:
+    if problems:
+        count = len({problem.args for problem in problems})
+        raise InputError("\n".join([f"The data has {count} problem(s):", *grouped(problems)]))
+
+
+def note_about(items: Sequence, what: str) -> list[str]:
+    """A note on files that are left out, if there are any."""
+    return [f"{len(items)} {what}: {some(items)}"] if items else []

@@ -1,0 +1,1 @@
+"""Models for others: a published folder, and an ONNX file."""

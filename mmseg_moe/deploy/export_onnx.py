@@ -1,0 +1,178 @@
+"""``mmseg-moe export``: an ONNX graph that has been shown to equal `predict`."""
+
+import copy
+import io
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmseg_moe.checkpoint import config_to_json
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.synthetic import draw_scene
+from mmseg_moe.datasets.transforms.resize import resize_image
+from mmseg_moe.inference.onnx_predictor import METADATA_KEY, NETWORK, onnx, session_of
+from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.inference.preprocessing import Preprocessing
+from mmseg_moe.ops.sliding_windows import SlidingWindows
+from mmseg_moe.utils.errors import InputError, first_line
+from mmseg_moe.utils.files import Output
+
+from .onnx_graph import wrap_with_preprocessing  # isort: skip  (after the import that explains a missing onnx)
+
+MIN_AGREEMENT = 0.999
+TRACED_SIZE, USUAL_SIZE = (224, 320), (512, 512)
+TRIAL_SIZES = ((97, 131), (360, 480), (450, 290))
+MAX_TRIAL_PIXELS = 2**21
+
+
+class _Network(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        # With gradients on, attention layers keep off a fused path that has no ONNX form.
+        self.model = copy.deepcopy(model).cpu().requires_grad_(True)
+        self.model.channels_last = False  # type: ignore[assignment]
+
+    def forward(self, window: Tensor) -> Tensor:
+        return self.model(window, mode="tensor")
+
+
+def _window_size(predictor: Predictor, size: Sequence[int]) -> list[int]:
+    spec, windows = predictor.input, predictor.model.windows
+    assert spec
+    for sizing in spec.sizings:
+        size = sizing.size_for(*size)
+    height, width = spec.padded_size(*size)
+    return (
+        [height, width]
+        if height * width <= windows.above
+        else [*map(min, (height, width), windows.crop)]
+    )
+
+
+def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
+    spec, model, traced = predictor.input, predictor.model, io.BytesIO()
+    assert spec
+    axes = {} if size else {0: "batch", 2: "height", 3: "width"}
+    with warnings.catch_warnings(), torch.enable_grad():
+        warnings.simplefilter("ignore")  # whatever a trace gets wrong, the trial finds
+        torch.onnx.export(
+            _Network(model).eval(),
+            (torch.zeros(1, spec.bands, *_window_size(predictor, size or TRACED_SIZE)),),
+            traced,  # type: ignore[arg-type]
+            input_names=["window"],
+            output_names=["logits"],
+            dynamic_axes={"window": axes, "logits": axes},
+            opset_version=17,
+            # The tracing exporter is the one that both hosts have.
+            **({"dynamo": False} if torch.__version__ >= "2.5" else {}),  # type: ignore[arg-type]
+        )
+    inner = onnx.compose.add_prefix(onnx.load_from_string(traced.getvalue()), NETWORK)
+    sides = [1, *size] if size else ["batch", "height", "width"]
+    graph = wrap_with_preprocessing(
+        inner.graph, spec, model.windows, model.align_corners, model.out_channels, sides
+    )
+    result = onnx.helper.make_model(
+        graph, opset_imports=inner.opset_import, ir_version=inner.ir_version
+    )
+    facts = {
+        "config": config_to_json(
+            {
+                **predictor.config,
+                "model": {**predictor.config["model"], "test_cfg": dict(model.test_cfg)},
+            }
+        ),
+        "align_corners": model.align_corners,
+        "out_channels": model.out_channels,
+        "threshold": model.decode_head.threshold,
+        "size": size and list(size),
+    }
+    described = {"classes": predictor.classes, "palette": predictor.palette, METADATA_KEY: facts}
+    onnx.helper.set_model_props(
+        result, {key: json.dumps(value) for key, value in described.items()}
+    )
+    return result
+
+
+def _trial_images(spec: Preprocessing, size: Sequence[int], count: int) -> np.ndarray:
+    rng = np.random.default_rng(size)
+    scenes = np.stack([resize_image(draw_scene(rng, 256)[0], size) for _ in range(count)])
+    if spec.scaling is None:
+        return scenes
+    values = scenes[..., np.arange(spec.bands) % 3] / spec.scaling.gain + spec.scaling.low
+    depth = spec.scaling.kind[1]
+    return (
+        values.clip(0, 255).astype(np.uint8)
+        if depth == "8-bit"
+        else values.astype(np.float32 if depth == "float" else np.int32)
+    )
+
+
+def _trial_sizes(spec: Preprocessing, windows: SlidingWindows) -> Iterator[Sequence[int]]:
+    """With one that takes windows, if that is quick."""
+    yield from TRIAL_SIZES
+    side = 1.1 * max(windows.above**0.5, *windows.crop)
+    if side**2 < MAX_TRIAL_PIXELS and not any(s.area or s.within or s.fixed for s in spec.sizings):
+        factors = np.prod([(1, 1), *(sizing.factor or (1, 1) for sizing in spec.sizings)], 0)
+        yield [round(side / factor) for factor in factors]
+
+
+def _disagreement(graph: Any, predictor: Predictor, sizes: Sequence[Sequence[int]]) -> str | None:
+    session = session_of(graph)
+    for number, size in enumerate(sizes):
+        images = _trial_images(predictor.input, size, 1 + (number == 1))  # type: ignore[arg-type]
+        expected = np.stack(predictor.probabilities([Raster("A trial", image) for image in images]))
+        (logits,) = session.run(None, {"image": images.transpose(0, 3, 1, 2).astype(np.float32)})
+        logits = np.concatenate([0 * logits, logits], 1) if logits.shape[1] == 1 else logits
+        same = (logits.argmax(1) == expected.argmax(1)).mean()
+        drift = np.abs(torch.from_numpy(logits).softmax(1).numpy() - expected).max(1).mean()
+        if same < MIN_AGREEMENT or not drift < 1e-3:
+            return (
+                f"at {size[1]}×{size[0]}, {same:.2%} of pixels agree and probabilities are off "
+                f"by {drift:.1g}"
+            )
+    return None
+
+
+def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | None = None) -> str:
+    """Write a graph from ``image`` (B×bands×H×W) to ``logits`` (B×K×H×W), and say what it takes.
+
+    Args:
+        size: A height and width to fix. By default the graph takes any, if the network can.
+    """
+    if not isinstance(predictor, Predictor) or not isinstance(predictor.model, nn.Module):
+        raise InputError("Only segmentation models export, from their weights")
+    if predictor.input is None:
+        raise InputError(
+            f"This model's {predictor.unknown_step} has no ONNX form here, so nothing was written"
+        )
+    output, faults = Output(out).require_free(), []
+    windows: SlidingWindows = predictor.model.windows  # type: ignore[assignment]
+    for fixed in [size] if size else [None, USUAL_SIZE]:
+        try:
+            graph = _build(predictor, fixed)
+            sizes = [fixed] if fixed else list(_trial_sizes(predictor.input, windows))
+            fault = _disagreement(graph, predictor, sizes)
+        except Exception as error:  # the exporter and ONNX Runtime have errors of their own
+            fault = first_line(error)[:200]
+        if not fault:
+            output.write(graph.SerializeToString())
+            if not fixed:
+                return (
+                    f"It takes {predictor.input.describe()} images of any size, and agrees "
+                    "with `predict`."
+                )
+            why = (
+                "" if size else " This network's graph cannot take any size; --size picks another."
+            )
+            return (
+                f"It takes only images of {fixed[1]}×{fixed[0]}, one at a time, and agrees with "
+                f"`predict`.{why}"
+            )
+        faults.append(fault)
+    raise InputError(f"The graph does not equal `predict`, so nothing was written: {faults[-1]}")

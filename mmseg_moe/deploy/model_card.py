@@ -1,0 +1,107 @@
+import re
+import shlex
+from pathlib import Path
+
+from mmseg_moe.checkpoint.locate import PUBLISHED_NAME
+from mmseg_moe.inference.predictor import BasePredictor
+from mmseg_moe.utils.config import find_typed_dicts
+
+PARTS = "decode_head", "backbone"
+
+
+def _text(value: object) -> str:
+    """Users' words, which Markdown must not act on."""
+    return re.sub(r"([\\`*\[\]<>|#&~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))
+
+
+def _input(predictor: BasePredictor) -> str:
+    spec = getattr(predictor, "input", None)
+    if spec is None:
+        return "8-bit RGB or grey images."
+    lines = [f"{spec.describe()} images of any size."]
+    for sizing in spec.sizings:
+        if sizing.area or sizing.within or sizing.fixed:
+            height, width = sizing.size_for(3000, 4000)
+            lines.append(f"The model resizes them itself: a 4:3 image to {width}×{height}.")
+        elif sizing.factor:
+            lines.append(
+                f"It scales them by {sizing.factor[0]:g}, so things must be as many pixels wide "
+                "as in training."
+            )
+    return " ".join(lines)
+
+
+def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | None) -> str:
+    name = path.resolve().parent.name if path.name == PUBLISHED_NAME else path.name
+    model = predictor.config["model"]
+    kinds = {part["type"] for part in find_typed_dicts(model)}
+    parts = (model[key].get("backbones", [model[key]]) for key in PARTS if key in model)
+    design = " on ".join(" and ".join(part["type"] for part in own) for own in parts)
+    data = (
+        f"It was trained on {len(meta['data_fingerprint'])} images."
+        if meta.get("data_fingerprint")
+        else ""
+    )
+    scores = "No score was stored with it. `mmseg-moe test DATA MODEL` gives one."
+    if meta.get("scores"):
+        figures = ", ".join(
+            f"{_text(key)} {value:.2f}" for key, value in meta["scores"].items() if key != "time"
+        )
+        where = _text(meta.get("scored_on", "validation"))
+        scores = (
+            f"On {where} ({meta['scored_images']} images), which also chose the "
+            f"checkpoint: {figures}."
+        )
+    terms = [
+        _text(
+            meta.get(
+                "terms", "Its publisher has stated no terms. Those of its training data apply."
+            )
+        )
+    ]
+    terms += ["DINOv2's weights are Meta's, under Apache-2.0."] * ("DINOv2" in kinds)
+    terms += [
+        f"The file leaves out `{p['address']}`, which loading fetches and checks."
+        for p in meta["public_parts"]
+    ]
+    through_host = (
+        f"\nMMSeg's `init_model` and `MMSegInferencer` take the file with {_text(config)}.\n"
+        if config
+        else ""
+    )
+    classes = "\n".join(
+        f"| {index} | {_text(label)} |" for index, label in enumerate(predictor.classes)
+    )
+    fence = "`" * max(3, 1 + name.count("`"))
+    return f"""# {_text(Path(name).stem)}
+
+{design}, trained with mmseg-moe.
+
+{fence}sh
+mmseg-moe predict {shlex.quote(name)} photo.jpg --out out
+{fence}
+
+{fence}python
+from mmseg_moe import load_model
+
+labels = load_model({name!r})("photo.jpg")
+{fence}
+{through_host}
+## Input
+
+{_input(predictor)}
+
+## Data and scores
+
+{" ".join(filter(None, [data, _text(meta.get("credit", "")), scores]))}
+
+## Terms
+
+{" ".join(terms)}
+
+## Classes
+
+| Index | Name |
+|---|---|
+{classes}
+"""

@@ -1,0 +1,131 @@
+"""Turning a run into files for others: the weights, a model card, and a config for MMSeg's API."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from mmseg_moe.checkpoint import config_to_json, read_checkpoint, write_safetensors
+from mmseg_moe.checkpoint.formats import broken_keys, state_digest
+from mmseg_moe.checkpoint.locate import PUBLISHED_NAME
+from mmseg_moe.checkpoint.stored_config import config_from_json
+from mmseg_moe.inference.predictor import BasePredictor
+from mmseg_moe.models.backbones.dinov2 import PINNED, UNUSED_KEYS, PublishedViT
+from mmseg_moe.utils.config import find_typed_dicts, source_of
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import Output
+
+from .model_card import model_card
+
+# What a checkpoint says of its training that names no path.
+KEPT_FACTS = (
+    "scores",
+    "scored_images",
+    "scored_on",
+    "iter",
+    "data_fingerprint",
+    "inherited_fingerprint",
+    "mask_values",
+    "terms",
+    "credit",
+)
+
+
+def _public_parts(predictor: BasePredictor) -> list[dict]:
+    """The backbones that are still exactly as published."""
+    stored = config_from_json(predictor.meta.get("mmseg_moe_config", "{}"))
+    addresses = [part.get("checkpoint") for part in find_typed_dicts(stored)]
+    addresses += [part["address"] for part in predictor.meta.get("public_parts", ())]
+    addresses += [
+        f"hf://{pin}" for arch, pin in PINNED.items() if arch in str(predictor.config["model"])
+    ]
+    pinned = [
+        a for a in dict.fromkeys(addresses) if re.fullmatch(r"hf://[^@]+@[0-9a-f]{40}", str(a))
+    ]
+    networks = {n: m for n, m in predictor.model.named_modules() if isinstance(m, PublishedViT)}
+    published = {}
+    for address in pinned if networks else ():
+        state = read_checkpoint(str(address)).state
+        published[state_digest({k: t for k, t in state.items() if k not in UNUSED_KEYS})] = address
+    digests = {name: state_digest(network.state_dict()) for name, network in networks.items()}
+    parts = [
+        {
+            "prefix": f"{name}.",
+            "address": published[digest],
+            "sha256": digest,
+            "unused": UNUSED_KEYS,
+        }
+        for name, digest in digests.items()
+        if digest in published
+    ]
+    if not parts:
+        raise InputError(
+            "--without-backbone needs a frozen backbone from the Hub, and this has none"
+        )
+    return parts
+
+
+def mmseg_config(parts: dict) -> dict:
+    """For ``init_model`` and ``MMSegInferencer``."""
+    steps = [step for step in parts["test_pipeline"] if not step["type"].startswith("Load")]
+    bands = any(step["type"] == "ScaleBands" for step in steps)
+    pipeline = [{"type": "LoadSceneBands" if bands else "LoadSceneImage"}, *steps]
+    first = next((s for s in parts["test_pipeline"] if s["type"] == "LoadImageFromFile"), None)
+    return {
+        "custom_imports": {"imports": ["mmseg_moe"]},
+        "default_scope": "mmseg",
+        "model": {key: value for key, value in parts["model"].items() if key != "keep_logits"},
+        "test_pipeline": pipeline,
+        "test_dataloader": {
+            "dataset": {"pipeline": [first or {"type": "LoadImageFromFile"}, *pipeline]}
+        },
+        "visualizer": {"type": "SegLocalVisualizer", "name": "visualizer"},
+    }
+
+
+def publish(
+    predictor: BasePredictor,
+    out: str | Path,
+    *,
+    half: bool = False,
+    without_backbone: bool = False,
+    terms: str | None = None,
+    credit: str | None = None,
+) -> Path:
+    """Write weights, classes, palette and the config for prediction, which names no local path.
+
+    Args:
+        out: A ``.safetensors`` file, or a folder for ``model.safetensors``.
+        half: Store filters in fp16. They still load and compute in fp32.
+    """
+    single = Path(out).suffix == ".safetensors"
+    path = Output(Path(out) if single else Path(out, PUBLISHED_NAME)).require_free().path
+    if not hasattr(predictor.model, "state_dict"):
+        raise InputError("An ONNX file cannot be published. Name the model that it came from.")
+    public = _public_parts(predictor) if without_backbone else []
+    state = {
+        key: tensor.cpu().half() if half and tensor.ndim > 1 else tensor.cpu()
+        for key, tensor in predictor.model.state_dict().items()
+        if not key.startswith(tuple(part["prefix"] for part in public))
+    }
+    if broken_keys(state):
+        raise InputError("Some weights are not finite" + " in fp16; drop --half" * half)
+    meta: dict[str, Any] = {key: predictor.meta[key] for key in KEPT_FACTS if key in predictor.meta}
+    meta.update({key: text for key, text in (("terms", terms), ("credit", credit)) if text})
+    meta.update(
+        mmseg_moe_config=config_to_json(predictor.config),
+        dataset_meta={"classes": predictor.classes, "palette": predictor.palette},
+        public_parts=public,
+    )
+    write_safetensors(path, state, meta)
+    config = None
+    if "decode_head" in predictor.config["model"]:
+        config = Output.beside(
+            path.with_suffix(".py") if single else path.with_name("config.py"), "published"
+        )
+        config.write(f"# {config.stamp}\n{source_of(mmseg_config(predictor.config))}")
+    card = Output.beside(
+        path.with_suffix(".md") if single else path.with_name("README.md"), "published"
+    )
+    text = model_card(predictor, meta, path, config.path.name if config else None)
+    card.write(f"{text}\n<!-- {card.stamp} -->\n")
+    return path

@@ -1,0 +1,123 @@
+"""The console of a run: its plan in a dozen lines, then progress. The log file has the rest."""
+
+import math
+import os
+from typing import Any
+
+import torch
+from mmengine.runner import Runner
+from mmseg.registry import HOOKS
+
+from mmseg_moe.datasets.wrappers import describe_split
+from mmseg_moe.utils.config import dataset_configs
+from mmseg_moe.utils.console import Progress, say, say_table, some
+
+from ..loops.resumable_loop import LossReaderHook, loop_notes
+from ..unwrap import unwrap_model
+
+MAX_CHANGES = 6
+
+
+def score_line(metrics: dict) -> str:
+    return "  ".join(f"{name}: {value:.2f}" for name, value in metrics.items() if name != "time")
+
+
+def _describe_model(runner: Runner) -> str:
+    model = unwrap_model(runner)
+    parts = [getattr(model, name, None) for name in ("decode_head", "backbone")]
+    name = " on ".join(type(part).__name__ for part in parts if part) or type(model).__name__
+    sizes = [(p.numel() / 1e6, p.requires_grad) for p in model.parameters()]
+    trained = sum(size for size, learns in sizes if learns)
+    return f"{name}: {sum(size for size, _ in sizes):.1f} M parameters, {trained:.1f} M trained"
+
+
+def plan_rows(runner: Runner) -> list[tuple[str, str]]:
+    plan, data = runner.plan, runner.train_dataloader.dataset
+    roots = [
+        os.path.normpath(str(d.get("data_root") or d["type"]))
+        for d in dataset_configs(plan.cfg, ("train",))
+    ]
+    classes = getattr(data, "metainfo", {}).get("classes") or ()
+    val = (
+        f"{len(runner.val_dataloader.dataset)} for validation"
+        if runner.val_loop
+        else "no validation"
+    )
+    start = "the config's initial weights"
+    if plan.earlier:
+        start = f"resuming {plan.earlier.path}"
+    elif plan.start:
+        start = f"{plan.cfg[plan.start]} ({plan.start})"
+    where = torch.cuda.get_device_name() if plan.device == "cuda" else plan.device.upper()
+    where += f", {plan.processes} processes" * (plan.processes > 1)
+    where += f", {torch.get_num_threads()} thread(s)" * (plan.device == "cpu")
+    stages = "".join(f"; {name} from {step + 1}" for name, step in plan.stages[1:])
+    rows = [
+        (
+            "Data",
+            f"{some(list(dict.fromkeys(roots)))}: {len(classes)} classes ({some(classes, 4)})",
+        ),
+        ("Split", f"{len(data)} images for training, {val}"),
+        ("Model", _describe_model(runner)),
+        *(plan.cfg.get("reasons") or {}).items(),
+        ("Start", start),
+        ("Precision", f"{plan.precision} on {where}"),
+        ("Steps", f"{runner.max_iters} of batch {plan.total_batch}{stages}"),
+        *loop_notes(runner).items(),
+        ("Log", runner.logger.log_file),
+    ]
+    return rows + [("Changed", change) for change in plan.changes]
+
+
+@HOOKS.register_module()
+class ConsoleHook(LossReaderHook):
+    priority = "LOW"
+
+    def before_train(self, runner: Runner) -> None:
+        self._train: Progress | None = None
+        self._loss: float | None = None
+        if not hasattr(runner, "plan"):  # mmengine's runner prints its own log
+            return
+        rows = plan_rows(runner)
+        runner.logger.info("The plan:\n" + "\n".join(f"{name}: {text}" for name, text in rows))
+        hidden = len(runner.plan.changes) - MAX_CHANGES
+        say_table(rows if hidden < 2 else [*rows[:-hidden], ("", f"and {hidden} more, in the log")])
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if self._train is None:
+            self._train = Progress("Iter(train)", runner.max_iters, runner.iter, announce=True)
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
+    ) -> None:
+        assert self._train is not None
+        if outputs and "loss" in outputs and math.isfinite(loss := outputs["loss"].item()):
+            self._loss = loss if self._loss is None else 0.9 * self._loss + 0.1 * loss
+        self._train.advance("" if self._loss is None else f"loss {self._loss:.3f}")
+
+    def after_train(self, runner: Runner) -> None:
+        if self._train:
+            self._train.close()
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._scoring = Progress("Iter(val)", len(runner.val_dataloader))
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        self._scoring = Progress("Iter(test)", len(runner.test_dataloader))
+
+    def after_val_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        self._scoring.advance()
+
+    after_test_iter = after_val_iter
+
+    def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        self._scoring.close()
+        say(f"Validation at step {runner.iter}:  {score_line(metrics or {})}")
+
+    def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        self._scoring.close()
+        for metric in runner.test_evaluator.metrics:
+            if table := getattr(metric, "table", None):
+                say(table)
+        data = runner.test_dataloader.dataset
+        say(f"Scored on {describe_split(data)} ({len(data)} images):  {score_line(metrics or {})}")

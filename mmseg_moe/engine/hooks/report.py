@@ -1,0 +1,225 @@
+import math
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import all_gather_object, barrier, is_main_process
+from mmengine.runner import Runner
+from mmseg.registry import HOOKS
+
+from mmseg_moe import checkpoint as weights
+from mmseg_moe.checkpoint.locate import best_checkpoints
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.datasets.samples import read_aligned
+from mmseg_moe.datasets.transforms.resize import resize_image, resize_labels
+from mmseg_moe.datasets.wrappers import describe_split, inner_datasets
+from mmseg_moe.evaluation.doubtful_labels import from_predictions
+from mmseg_moe.models import ExplainableHead
+from mmseg_moe.models.segmentors.explain import explain_image
+from mmseg_moe.utils.files import Output
+from mmseg_moe.visualization.explanation import draw_explanation
+from mmseg_moe.visualization.label_maps import blend, palette_of, to_viewable_rgb
+from mmseg_moe.visualization.report.page import chart, class_tables, embedded, render
+from mmseg_moe.visualization.report.scored_image import ScoredImage, picture_size
+
+from ..loops.resumable_loop import LossReaderHook
+from ..unwrap import unwrap_model
+from .console import plan_rows
+
+MAX_CASES, CURVE_POINTS = 6, 200
+
+
+def _case(name: str, rgb: np.ndarray, maps: Sequence[np.ndarray], palette: list) -> dict:
+    rgb = resize_image(rgb, maps[0].shape)
+    grey = rgb.mean(2, keepdims=True).astype(np.uint8).repeat(3, 2)  # so colours match the legend
+    pictures = [rgb, *(blend(grey, labels, [*palette, [0, 0, 0]]) for labels in maps)]
+    captions = zip(("image", "labels", "prediction"), map(embedded, pictures), strict=False)
+    return {
+        "name": name,
+        "pictures": list(captions),
+        "present": [k for k in np.unique(maps).tolist() if k < len(palette)],
+    }
+
+
+class _Pictures:
+    """Of the scored images."""
+
+    def __init__(self, dataset: Any, scored: Sequence[ScoredImage]) -> None:
+        self.dataset, self.scored, self.palette = dataset, scored, palette_of(dataset.metainfo)
+        items = (m.get_data_info(at) for m in inner_datasets(dataset) for at in range(len(m)))
+        self.items = {item["img_path"]: item for item in items}
+        self.root = os.path.commonpath(
+            [os.path.dirname(os.path.abspath(item.path)) for item in scored]
+        )
+
+    def image(self, item: ScoredImage) -> np.ndarray:
+        info = self.items.get(item.path, {})
+        try:
+            return to_viewable_rgb(
+                read_aligned(item.path, info.get("label"), info.get("exif", "apply"))
+            )
+        except DataProblem:  # it came through a loader of the user's own
+            return np.zeros((*item.size, 3), np.uint8)
+
+    def case(self, item: ScoredImage) -> dict:
+        name = os.path.relpath(item.path, self.root)
+        return {
+            **_case(name, self.image(item), list(item.maps()), self.palette),
+            "error": item.error,
+        }
+
+    def experts(self, model: Any, sample: tuple[str, torch.Tensor] | None) -> str | None:
+        if sample is None or not isinstance(model.decode_head, ExplainableHead):
+            return None
+        item = next(item for item in self.scored if item.path == sample[0])
+        explanation, classes = (
+            explain_image(model.eval(), sample[1]),
+            self.dataset.metainfo["classes"],
+        )
+        return embedded(
+            draw_explanation(self.image(item), item.maps()[1], explanation, classes, self.palette)
+        )
+
+
+def _training_doubts(loop: Any, palette: list) -> list[dict]:
+    cases = []
+    for doubt in loop.regions.doubts()[:MAX_CASES] if hasattr(loop, "regions") else ():
+        image, labels = loop.picture(doubt.number)
+        pixels = image.permute(1, 2, 0).numpy()
+        rgb = to_viewable_rgb(
+            Raster("", pixels[..., ::-1].copy() if pixels.dtype == np.uint8 else pixels)
+        )
+        name = (
+            f"{os.path.basename(loop.regions.paths[doubt.number])} (training; it may be "
+            "mirrored here)"
+        )
+        cases.append(
+            {
+                **_case(name, rgb, [resize_labels(labels, picture_size(*labels.shape))], palette),
+                **doubt._asdict(),
+            }
+        )
+    return cases
+
+
+@HOOKS.register_module()
+class ReportHook(LossReaderHook):
+    """Writes ``report.html`` after a segmenter's training or test."""
+
+    priority = "LOW"
+
+    def before_run(self, runner: Runner) -> None:
+        self._scored: list[ScoredImage] = []
+        self._scores: dict = {}
+        self._scored_at, self._sample = -1, None
+        self._losses: list[float] = []
+        earlier = getattr(getattr(runner, "plan", None), "earlier", None)
+        self.history = (earlier and earlier.meta.get("history")) or {"loss": [], "mIoU": []}
+        getattr(runner, "facts", {})["history"] = self.history
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
+    ) -> None:
+        if outputs and "loss" in outputs and math.isfinite(loss := outputs["loss"].item()):
+            self._losses.append(loss)
+        if len(self._losses) >= runner.max_iters / CURVE_POINTS:
+            self.history["loss"].append([runner.iter + 1, float(np.mean(self._losses))])
+            self._losses = []
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._scored, self._sample = [], None
+
+    before_test_epoch = before_val_epoch
+
+    def after_val_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence = ()
+    ) -> None:
+        head = getattr(unwrap_model(runner), "decode_head", None)
+        for image, sample in zip(data_batch["inputs"], outputs, strict=False):
+            if hasattr(head, "ignore_index") and all(
+                key in sample for key in ("gt_sem_seg", "pred_sem_seg", "img_path")
+            ):
+                self._scored.append(
+                    ScoredImage.of(sample, max(head.num_classes, 2), head.ignore_index)
+                )  # type: ignore[union-attr]
+                if self._sample is None and isinstance(image, torch.Tensor):
+                    self._sample = sample.img_path, image  # type: ignore[assignment]
+
+    after_test_iter = after_val_iter
+
+    def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        self._scores, self._scored_at = dict(metrics or {}), runner.iter
+        if "mIoU" in self._scores:
+            self.history["mIoU"].append([runner.iter, float(self._scores["mIoU"])])
+
+    def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        self._scores = dict(metrics or {})
+        dataset, source = (
+            runner.test_dataloader.dataset,
+            getattr(runner, "loaded", runner._load_from),
+        )
+        self._write(
+            runner, dataset, f"test {describe_split(dataset)} {source}", str(source), training=False
+        )
+
+    @torch.no_grad()
+    def after_train(self, runner: Runner) -> None:
+        barrier()
+        if not self._scored_at > 0:
+            return
+        name, model = f"step {self._scored_at}", unwrap_model(runner)
+        best = next(iter(best_checkpoints(runner.work_dir)), None)
+        if best and not best.stem.endswith((f"iter_{runner.iter}", f"epoch_{runner.epoch}")):
+            last = {key: tensor.clone() for key, tensor in model.state_dict().items()}
+            meta = weights.load(model, best, weights.TEST).meta
+            name, self._scores = f"step {meta['iter']}", meta.get("scores", {})
+            self.before_val_epoch(runner)
+            with getattr(runner.train_loop, "validating", nullcontext)():
+                for number, batch in enumerate(runner.val_dataloader):
+                    self.after_val_iter(runner, number, batch, model.eval().val_step(batch))
+            self._write(runner, runner.val_dataloader.dataset, "training", name, training=True)
+            model.load_state_dict(last)
+        else:
+            self._write(runner, runner.val_dataloader.dataset, "training", name, training=True)
+
+    def _write(
+        self, runner: Runner, dataset: Any, source: str, weights_name: str, training: bool
+    ) -> None:
+        # Ranks repeat a few images to come out even.
+        scored = list(
+            {item.path: item for part in all_gather_object(self._scored) for item in part}.values()
+        )
+        if not (scored and is_main_process()):
+            return
+        pictures = _Pictures(dataset, scored)
+        colours = [f"#{bytes(colour).hex()}" for colour in pictures.palette]
+        doubts = from_predictions([item.confusion for item in scored])[:MAX_CASES]
+        cases = [{**pictures.case(scored[doubt.number]), **doubt._asdict()} for doubt in doubts]
+        titles = {"loss": "Training loss", "mIoU": "Validation mIoU"}
+        output = Output.beside(Path(runner.work_dir, "report.html"), source)
+        page = render(
+            stamp=output.stamp,
+            title=f"{'Training' if training else 'Test'} report: {Path(runner.work_dir).name}",
+            split=describe_split(dataset),
+            count=len(scored),
+            weights=weights_name,
+            chosen_here=training,
+            scores={key: value for key, value in self._scores.items() if key != "time"},
+            notes=getattr(runner, "data_notes", ()),
+            charts=[chart(titles[key], points) for key, points in self.history.items() if points],
+            **class_tables(scored, dataset.metainfo["classes"], colours),
+            worst=[
+                pictures.case(item)
+                for item in sorted(scored, key=lambda item: -item.error)[:MAX_CASES]
+            ],
+            doubts=cases
+            + (_training_doubts(runner.train_loop, pictures.palette) if training else []),
+            experts=pictures.experts(unwrap_model(runner), self._sample),
+            plan=plan_rows(runner) if training and hasattr(runner, "plan") else (),
+        )
+        runner.report = output.write(page)

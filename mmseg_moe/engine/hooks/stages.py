@@ -1,0 +1,88 @@
+"""A run's stages: one list, which drives the rates, the gates and a classifier's phases.
+
+The scheduler's ``switch_at`` states it. All else works from the iteration count alone, so a
+resumed run needs no saved state.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmseg.registry import HOOKS
+from torch import nn
+
+from mmseg_moe.layers.roles import Role, modules_with_role
+from mmseg_moe.models import MixtureOfExpertsLoss
+from mmseg_moe.utils.config import as_list
+from mmseg_moe.utils.errors import InputError
+
+Fractions = float | Sequence[float]
+
+
+def stage_starts(switch_at: Fractions, length: int) -> list[int]:
+    """The first iteration of each stage."""
+    fractions = list(switch_at) if isinstance(switch_at, Sequence) else [switch_at]
+    if [0, *fractions, 1] != sorted([0, *fractions, 1]):
+        raise InputError(f"switch_at takes rising fractions of the run, from 0 to 1: {switch_at}")
+    return [0, *(round(fraction * length) for fraction in fractions)]
+
+
+class StageHook(Hook):
+    """Calls ``enter`` at each stage's first step, and at a resumed run's.
+
+    Args:
+        switch_at: Only to depart from the scheduler's stages.
+    """
+
+    NAMES: tuple[str, ...]
+    USUAL: Fractions
+
+    def __init__(self, switch_at: Fractions | None = None) -> None:
+        self.switch_at, self.stage = switch_at, -1
+
+    def starts(self, cfg: Any, length: int) -> list[int]:
+        stated = [part.get("switch_at") for part in as_list(cfg.get("param_scheduler"))]
+        options = (at for at in (self.switch_at, *stated, self.USUAL) if at is not None)
+        lists = (stage_starts(at, length) for at in options)
+        return next(starts for starts in lists if len(starts) == len(self.NAMES))
+
+    def before_train(self, runner: Runner) -> None:
+        self._starts, self.stage = self.starts(runner.cfg, runner.max_iters), -1
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        stage = bisect_right(self._starts, runner.iter) - 1
+        if stage != self.stage:
+            self.stage = stage
+            self.enter(runner, first_step=runner.iter == self._starts[stage])
+            runner.logger.info(f"Training the {self.NAMES[stage]} from iteration {runner.iter + 1}")
+
+    def enter(self, runner: Runner, first_step: bool) -> None:
+        raise NotImplementedError
+
+
+@HOOKS.register_module()
+class TwoStageHook(StageHook):
+    """§5.1: train the baseline first, and then the gates and expert terms too.
+
+    In stage 1 the gates run, so DDP sees no unused parameter, but their gradients are dropped.
+    They start out neutral, so the model is exactly the baseline until the switch.
+    """
+
+    NAMES, USUAL = ("baseline", "gates too"), 0.5
+
+    def before_train(self, runner: Runner) -> None:
+        super().before_train(runner)
+        gates = nn.ModuleList(modules_with_role(runner.model, Role.GATE))
+
+        def hold_gates(*_: object) -> None:
+            if self.stage == 0:
+                gates.zero_grad(set_to_none=True)
+
+        runner.optim_wrapper.optimizer.register_step_pre_hook(hold_gates)
+
+    def enter(self, runner: Runner, first_step: bool) -> None:
+        for module in runner.model.modules():
+            if isinstance(module, MixtureOfExpertsLoss):
+                module.enabled = self.stage == 1

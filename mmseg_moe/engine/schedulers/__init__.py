@@ -1,0 +1,5 @@
+"""Learning rate schedules."""
+
+from .two_stage_poly_lr import TwoStagePolyLR
+
+__all__ = ["TwoStagePolyLR"]

@@ -1,0 +1,67 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.logging import print_log
+from mmseg.evaluation import IoUMetric
+from mmseg.registry import METRICS
+from prettytable import PrettyTable
+
+from mmseg_moe.utils.errors import InputError
+
+from .pixel_counts import count_pixels, per_class, summary
+from .prediction_folder import PredictionFolder
+
+
+@METRICS.register_module()
+class SceneParsingMetric(IoUMetric):
+    """``IoUMetric`` with exact counts, plus the paper's ``fwIoU`` and ``score``, in percent."""
+
+    default_prefix = ""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._folder: PredictionFolder | None = None
+
+    def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
+        for sample in data_samples:
+            prediction = sample["pred_sem_seg"]["data"][0]
+            path = sample.get("seg_map_path") or sample.get("img_path", "A sample")
+            if self.output_dir is not None:
+                self._folder = self._folder or PredictionFolder(
+                    Path(self.output_dir), self.dataset_meta, for_server=self.format_only
+                )
+                self._folder.save(sample, prediction.cpu().numpy())
+            if self.format_only:
+                continue
+            if "gt_sem_seg" not in sample:
+                raise InputError(f"{path} has no labels to score. Set the metric's format_only.")
+            label, classes = sample["gt_sem_seg"]["data"][0], len(self.dataset_meta["classes"])
+            try:
+                # One entry an image, so that mmengine can drop the repeats that pad the ranks.
+                self.results.append(count_pixels(prediction, label, classes, self.ignore_index))
+            except ValueError as error:
+                raise InputError(f"{path}: {error}") from error
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        if self.format_only:
+            return {}
+        counts = np.sum(results, axis=0)
+        scores, columns = summary(counts), per_class(counts)
+        correct, predicted, labelled = torch.from_numpy(counts).double()
+        asked = self.total_area_to_metrics(
+            correct, predicted + labelled - correct, predicted, labelled,
+            self.metrics, self.nan_to_num, self.beta,
+        )  # fmt: skip
+        del asked["aAcc"]
+        for name, values in asked.items():
+            columns[name] = 100 * values
+            scores[f"m{name}"] = round(float(np.nanmean(columns[name])), 2)
+        table = PrettyTable(["Class", *columns, "Pixels"], float_format=".2", align="r")
+        names = self.dataset_meta["classes"]
+        table.add_rows([list(row) for row in zip(names, *columns.values(), counts[2], strict=True)])
+        self.table = str(table)
+        print_log(f"\n{table}", logger="current")
+        return scores

@@ -1,0 +1,74 @@
+"""Which files `predict` reads, and what it calls their results."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmseg_moe.datasets.io.file_listing import FileListing, list_files
+from mmseg_moe.datasets.io.masks import PREDICTED
+from mmseg_moe.utils.console import say
+from mmseg_moe.utils.errors import InputError
+
+VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
+OUTPUT_FOLDERS = ("masks", "overlays", "explain", "labelme")
+
+
+def is_video(path: str | Path) -> bool:
+    return str(path).lower().endswith(VIDEO_SUFFIXES)
+
+
+def _repeats(names: dict[Path, Path]) -> set[Path]:
+    """Case is folded, as it is on macOS and Windows."""
+    counts = Counter(str(name).casefold() for name in names.values())
+    return {file for file, name in names.items() if counts[str(name).casefold()] > 1}
+
+
+def _is_result(file: Path, source: Path, out: Path) -> bool:
+    """One of our own, from an earlier run into the input folder."""
+    folders = (Path(os.path.abspath(out / kind)) for kind in OUTPUT_FOLDERS)
+    if not any(
+        file.is_relative_to(f) and f.is_relative_to(source) and f != source for f in folders
+    ):
+        return False
+    with file.open("rb") as stream:
+        return is_video(file) or PREDICTED in stream.read(4096)
+
+
+def find_inputs(inputs: Sequence[str | Path], out: Path) -> tuple[dict[Path, Path], list[str]]:
+    """Each file with a distinct relative name, and the folders that could not be listed."""
+    names: dict[Path, Path] = {}
+    failures: list[str] = []
+    for source in (Path(os.path.abspath(item)) for item in inputs):
+        if not source.exists():
+            raise InputError(f"{source} does not exist")
+        if not source.is_dir():
+            names.setdefault(source, Path(source.name))
+            continue
+        found = list_files(source)
+        failures += map(str, found.problems)
+        for note in FileListing(
+            [], [path for path in found.others if not is_video(path)], []
+        ).notes():
+            say(f"Note: {note}")
+        for file in map(Path, found.images + list(filter(is_video, found.others))):
+            if not _is_result(file, source, out):
+                names.setdefault(file, file.relative_to(source))
+    if not names:
+        raise InputError(
+            "\n".join([*failures, f"There are no images in {', '.join(map(str, inputs))}"])
+        )
+    if _repeats(names):
+        parent = os.path.commonpath([file.parent for file in names])
+        names = {file: file.relative_to(parent) for file in names}
+    return names, failures
+
+
+def output_stems(names: dict[Path, Path]) -> dict[Path, Path]:
+    stems = {file: name.with_suffix("") for file, name in names.items()}
+    stems.update({file: names[file] for file in _repeats(stems)})  # a.jpg beside a.png
+    for number, file in enumerate(sorted(_repeats(stems)), 1):  # a.jpg beside a.JPG
+        stems[file] = Path(f"{stems[file]}~{number}")
+    if clashes := _repeats(stems):
+        raise InputError(f"Rename one of these, whose outputs would collide: {sorted(clashes)}")
+    return stems

@@ -1,0 +1,81 @@
+"""``load_model``."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import ConfigDict, DefaultScope
+from mmengine.device import get_device
+from mmengine.model import revert_sync_batchnorm
+from mmseg.registry import DATASETS, MODELS
+
+from mmseg_moe import checkpoint as weights
+from mmseg_moe.checkpoint.stored_config import (
+    inference_config,
+    safe_inference_config,
+    stored_config,
+)
+from mmseg_moe.inference.class_predictor import ClassPredictor
+from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.models import MediatedClassifier
+from mmseg_moe.utils.config import dataset_configs, read_config, settle_model_config
+from mmseg_moe.utils.errors import InputError, find_cause, first_line
+
+
+def _usable_device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or get_device())
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:  # torch raises several kinds
+        raise InputError(f"Cannot use the device {name!r}: {first_line(error)}") from error
+    return device
+
+
+def _described_by(config: str | Path, checkpoint: weights.Checkpoint) -> tuple[dict, dict]:
+    cfg, meta = read_config(config), checkpoint.meta.get("dataset_meta") or {}
+    cfg.class_order = checkpoint.classes
+    settle_model_config(cfg, MODELS)
+    for dataset in dataset_configs(cfg, ("test",)) if not meta.get("classes") else ():
+        meta = DATASETS.build({**dataset, "pipeline": [], "lazy_init": True}).metainfo
+    return inference_config(cfg.to_dict()), meta
+
+
+def load_model(
+    name: str | Path, *, config: str | Path | None = None, device: str | None = None
+) -> Any:
+    """Load a zoo name, a checkpoint, a work directory, a published folder, ``hf://…`` or ONNX.
+
+    Args:
+        config: Needed only for a checkpoint that MMSeg's own tools wrote, or with custom types.
+        device: By default a GPU, where there is one.
+    """
+    where = _usable_device(device)
+    if str(name).lower().endswith(".onnx"):
+        from mmseg_moe.inference.onnx_predictor import load_onnx
+
+        return load_onnx(weights.locate_checkpoint(name))
+    checkpoint = weights.read_checkpoint(name)
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        if config is not None:
+            parts, dataset_meta = _described_by(config, checkpoint)
+        elif stored := stored_config(checkpoint):
+            parts, dataset_meta = (
+                safe_inference_config(stored, str(name)),
+                checkpoint.meta.get("dataset_meta", {}),
+            )
+        else:
+            raise InputError(f"{name} was not written by mmseg-moe. Pass its config with --config.")
+        if not dataset_meta.get("classes"):
+            raise InputError(f"{name} does not name its classes. Pass a --config that does.")
+        if not parts["test_pipeline"]:
+            raise InputError("The config has no test pipeline to prepare images with")
+        if parts["model"]["type"] in ("EncoderDecoder", "LeanEncoderDecoder"):  # the same labels
+            parts["model"].update(type="LeanEncoderDecoder", keep_logits=False)
+        try:
+            model = revert_sync_batchnorm(MODELS.build(ConfigDict(parts["model"])))
+        except (RuntimeError, ImportError, TypeError, KeyError) as error:
+            cause = find_cause(error) or first_line(error)
+            raise InputError(f"The model of {name} cannot be built here: {cause}") from error
+        weights.load(model, checkpoint, weights.TEST, parts)
+        kind = ClassPredictor if isinstance(model, MediatedClassifier) else Predictor
+        return kind(model.to(where).eval(), parts, dataset_meta, checkpoint.meta)

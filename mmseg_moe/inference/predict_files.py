@@ -1,0 +1,116 @@
+"""``mmseg-moe predict``: results for files and folders."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.io.tiff import geotiff_tags
+from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.utils.console import Progress, show
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import Output, file_digest, text_digest
+from mmseg_moe.visualization.label_maps import (
+    overlay,
+    to_viewable_rgb,
+    write_jpeg,
+    write_labels,
+    write_png,
+)
+
+from .file_names import find_inputs, is_video, output_stems
+from .geotiff import write_geotiff
+from .polygons import CocoFile, write_labelme
+from .predictor import Predictor
+from .streaming import MANY, TRIAL, choose_arithmetic, stream
+from .video import predict_video
+
+SUFFIXES = {"masks": ".png", "overlays": ".jpg", "explain": ".png", "labelme": ".json"}
+
+
+def source_digest(file: Path) -> str:
+    """An image is the same source only if it has the same bytes."""
+    with suppress(OSError):  # reading it will report that
+        return file_digest(file)
+    return str(file)
+
+
+def _outputs(file: Path, stem: Path, out: Path, kinds: Sequence[str]) -> dict[str, Output]:
+    source = source_digest(file)
+    if is_video(file):
+        return {"video": Output(out / "overlays" / f"{stem}.mp4", source)}
+    outputs = {kind: Output(out / kind / f"{stem}{SUFFIXES[kind]}", source) for kind in kinds}
+    with suppress(DataProblem, OSError):
+        if geotiff_tags(file):
+            outputs["map"] = Output(out / "masks" / f"{stem}.tif", source)
+    return outputs
+
+
+def predict_files(
+    predictor: Predictor,
+    inputs: Sequence[str | Path],
+    out: str | Path,
+    *,
+    explain: bool = False,
+    polygons: str | None = None,
+    exact: bool = False,
+) -> list[str]:
+    """Write every readable file's results below ``out``; return the others' errors."""
+    out = Path(out)
+    if explain and not predictor.explains:
+        raise InputError("--explain needs one of this package's decode heads, and not ONNX")
+    names, failures = find_inputs(inputs, out)
+    for failure in failures:
+        show(failure, sys.stderr)
+    stems, videos = output_stems(names), list(filter(is_video, names))
+    if videos and (explain or polygons):
+        raise InputError(f"{videos[0]} is a video, and --explain and --polygons are for images")
+    kinds = ["masks", "overlays"] + ["explain"] * explain + ["labelme"] * (polygons == "labelme")
+    targets = {file: _outputs(file, stem, out, kinds) for file, stem in stems.items()}
+    sources = {file.resolve() for file in targets}
+    for output in (output for outputs in targets.values() for output in outputs.values()):
+        if output.path.resolve() in sources:
+            raise InputError(f"{output.path} is an input. Choose another --out.")
+        output.require_free()
+    coco = None
+    if polygons == "coco":
+        together = text_digest(sorted(outputs["masks"].stamp for outputs in targets.values()))
+        coco = CocoFile(Output(out / "polygons.json", together).require_free(), predictor.classes)
+
+    def write(file: Path, raster: Raster, labels: np.ndarray) -> None:
+        outputs, classes, palette = targets[file], predictor.classes, predictor.palette
+        write_labels(labels, palette, outputs["masks"])
+        if "map" in outputs:
+            write_geotiff(labels, palette, file, outputs["map"])
+        if "labelme" in outputs:
+            write_labelme(labels, classes, file, outputs["labelme"])
+        if coco:
+            coco.add(labels, names[file].as_posix())
+        if explain:
+            write_png(predictor.explain(raster, labels), outputs["explain"])
+        write_jpeg(overlay(to_viewable_rgb(raster), labels, classes, palette), outputs["overlays"])
+
+    def report(failure: str | None) -> None:
+        progress.advance()
+        if failure:
+            show(failure, sys.stderr)
+            failures.append(failure)
+
+    jobs = [(str(f), partial(Path, f), partial(write, f)) for f in names if not is_video(f)]
+    if len(jobs) >= MANY and not exact:
+        choose_arithmetic(predictor, [read for _, read, _ in jobs[:: len(jobs) // TRIAL][:TRIAL]])
+    progress = Progress("Predicting", len(names))
+    try:
+        stream(predictor, jobs, report, in_order=explain or coco is not None)
+        for file in videos:
+            frames = out / "masks" / stems[file]
+            report(predict_video(predictor, file, targets[file]["video"], frames, exact))
+    finally:
+        progress.close()
+    if coco:
+        coco.write()
+    return failures

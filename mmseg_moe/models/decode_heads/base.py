@@ -1,0 +1,96 @@
+import warnings
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from mmcv.cnn import ConvModule
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.utils import SampleList
+from torch import Tensor, nn
+
+from mmseg_moe.layers import Explanation
+
+from ..losses import MixtureOfExpertsLoss
+from ..losses.decode import decode_losses, require_fit_with_sampler, sample_pixels
+
+MAIN_LOSS = {"type": "UpsampleCrossEntropyLoss"}
+EQUATION_6 = (MAIN_LOSS, {"type": "MixtureOfExpertsLoss"})
+
+
+class ExplainableHead(BaseDecodeHead):
+    """A head that weighs several predictions, and can show them."""
+
+    NEVER_TRAINS_ON_VOID = True
+
+    def __init__(
+        self,
+        in_channels: int | Sequence[int],
+        channels: int,
+        *,
+        loss_decode: dict | Sequence[dict] = MAIN_LOSS,
+        init_cfg: dict | list[dict] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        losses = [loss_decode] if isinstance(loss_decode, dict) else list(loss_decode)
+        super().__init__(in_channels, channels, loss_decode=losses, init_cfg=init_cfg, **kwargs)
+        # Each prediction has its own score layer, and an unused parameter would crash DDP.
+        del self.conv_seg, self.dropout
+        # Samplers call everything in `loss_decode` on the final logits, so expert terms move out.
+        built = list(self.loss_decode)  # type: ignore[has-type]
+        self.expert_losses = nn.ModuleList(m for m in built if isinstance(m, MixtureOfExpertsLoss))
+        self.loss_decode = nn.ModuleList(m for m in built if m not in self.expert_losses)
+        for loss in self.loss_decode if self.sampler else ():
+            require_fit_with_sampler(loss)
+        if not self.loss_decode and all(m.mode == "independent" for m in self.expert_losses):
+            warnings.warn(
+                "loss_decode has no loss on the mixed prediction, so no gate will learn. "
+                "Add dict(type='UpsampleCrossEntropyLoss').",
+                stacklevel=3,
+            )
+
+    def block(self, in_channels: int, out_channels: int, kernel: int, dilation: int) -> nn.Module:
+        module = ConvModule(
+            in_channels,
+            out_channels,
+            kernel,
+            padding=dilation * (kernel // 2),
+            dilation=dilation,
+            conv_cfg=self.conv_cfg,
+            norm_cfg=self.norm_cfg,
+            act_cfg=self.act_cfg,
+        )
+        if self.norm_cfg is None:
+            # ConvModule's fan-out rule would amplify a wide input that nothing normalises.
+            nn.init.kaiming_normal_(module.conv.weight, nonlinearity="relu")
+        return module
+
+    @abstractmethod
+    def explain(self, inputs: Sequence[Tensor]) -> Explanation:
+        """Return the logits, with the predictions and weight maps behind them."""
+
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self.explain(inputs).logits
+
+    def loss_by_feat(self, seg_logits: Tensor, batch_data_samples: SampleList) -> dict:
+        """The losses on the final logits. ``loss`` adds the expert terms."""
+        return decode_losses(self, seg_logits, self._stack_batch_gt(batch_data_samples)[:, 0])
+
+    def loss(
+        self,
+        inputs: Sequence[Tensor],
+        batch_data_samples: SampleList,
+        train_cfg: dict | None = None,
+    ) -> dict:
+        result = self.explain(inputs)
+        target = self._stack_batch_gt(batch_data_samples)[:, 0]
+        pixel_weight = sample_pixels(self, result.logits, target)
+        experts = result.mixture or result
+        terms = []
+        for loss in self.expert_losses:
+            assert isinstance(loss, MixtureOfExpertsLoss)
+            if loss.enabled or not self.loss_decode:
+                terms += loss.terms(experts, target.shape[1:], pixel_weight, self.align_corners)
+        losses = decode_losses(self, result.logits, target, pixel_weight, terms)
+        if not self.loss_decode:
+            losses["loss_mixture"] = 0 * result.logits.mean()  # DDP wants every parameter reached
+        return losses

@@ -1,0 +1,6 @@
+"""Subclasses of MMSeg's segmentor and of its test-time augmentation."""
+
+from .lean_encoder_decoder import LeanEncoderDecoder
+from .tta import LeanTTAModel
+
+__all__ = ["LeanEncoderDecoder", "LeanTTAModel"]

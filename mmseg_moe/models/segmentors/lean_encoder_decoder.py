@@ -1,0 +1,171 @@
+"""MMSeg's segmentor with the same weights and results, in less time and memory."""
+
+from typing import Any
+
+import torch
+from mmengine import ConfigDict
+from mmengine.structures import PixelData
+from mmseg.models import EncoderDecoder
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from mmseg.utils import SampleList, add_prefix
+from torch import Tensor, nn
+
+from mmseg_moe.compat.depthwise import protect_dilated_depthwise
+from mmseg_moe.compat.narrow_convolutions import has_narrow_shortcut
+from mmseg_moe.ops import banded_logits as rows
+from mmseg_moe.ops.batching import map_in_batches
+from mmseg_moe.ops.sliding_windows import SlidingWindows
+
+from ..losses.decode import decode_losses
+from .data_preprocessor import LeanPreProcessor
+
+
+def _inherits(head: nn.Module, *methods: str) -> bool:
+    return all(getattr(type(head), name) is getattr(BaseDecodeHead, name) for name in methods)
+
+
+def fused_losses(model: EncoderDecoder, inputs: Tensor, data_samples: SampleList) -> dict:
+    """What ``EncoderDecoder.loss`` returns, with upsampling and cross-entropy fused."""
+    heads = {"decode": model.decode_head}
+    auxiliary = getattr(model, "auxiliary_head", None)
+    if isinstance(auxiliary, nn.ModuleList):
+        heads.update({f"aux_{index}": head for index, head in enumerate(auxiliary)})
+    elif auxiliary is not None:
+        heads["aux"] = auxiliary
+    features = model.extract_feat(inputs)
+    losses = {}
+    for prefix, head in heads.items():
+        if _inherits(head, "loss", "loss_by_feat"):
+            target = head._stack_batch_gt(data_samples)[:, 0]
+            head_losses = decode_losses(head, head(features), target)
+        else:
+            head_losses = head.loss(features, data_samples, model.train_cfg)
+        losses.update(add_prefix(head_losses, prefix))
+    return losses
+
+
+@MODELS.register_module()
+class LeanEncoderDecoder(EncoderDecoder):
+    """An ``EncoderDecoder`` that fuses upsampling with cross-entropy, for MMSeg's heads too.
+
+    Args:
+        channels_last: Use the memory format in which convolutions run fastest, where it is safe.
+        keep_logits: ``False`` makes ``predict`` return labels alone, in bounded memory.
+        frozen_backbone: Leave the backbone and neck as they are, statistics included.
+        test_cfg: As in MMSeg. Inputs of more than ``slide_above`` pixels always take
+            windows, which are blended.
+    """
+
+    def __init__(
+        self,
+        *,
+        channels_last: bool = False,
+        keep_logits: bool = True,
+        frozen_backbone: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        kwargs["test_cfg"] = ConfigDict({"mode": "whole", **(kwargs.get("test_cfg") or {})})
+        if (
+            (preprocessor := kwargs.get("data_preprocessor"))
+            and isinstance(preprocessor, dict)
+            and preprocessor.get("type") == "SegDataPreProcessor"
+        ):
+            kwargs["data_preprocessor"] = {**preprocessor, "type": LeanPreProcessor}
+        super().__init__(**kwargs)
+        self.keep_logits = keep_logits
+        self.channels_last = channels_last and not has_narrow_shortcut(self)
+        if self.channels_last:
+            self.to(memory_format=torch.channels_last)
+            protect_dilated_depthwise(self)
+        self._frozen_parts = ["backbone", *["neck"] * self.with_neck] if frozen_backbone else []
+        for name in self._frozen_parts:
+            getattr(self, name).requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "LeanEncoderDecoder":
+        super().train(mode)
+        for name in self._frozen_parts:
+            getattr(self, name).eval()
+        return self
+
+    def extract_feat(self, inputs: Tensor) -> list[Tensor]:
+        if self.channels_last:
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        return super().extract_feat(inputs)
+
+    def loss(self, inputs: Tensor, data_samples: SampleList) -> dict:
+        return fused_losses(self, inputs, data_samples)
+
+    @property
+    def windows(self) -> SlidingWindows:
+        return SlidingWindows.from_test_cfg(self.test_cfg)
+
+    def window_rows(self, inputs: Tensor) -> list[rows.BandedLogits]:
+        """One pass over B×C×H×W inputs, to read at their size."""
+        size = inputs.shape[2:]
+        if _inherits(self.decode_head, "predict", "predict_by_feat"):
+            logits = self._forward(inputs)
+        else:
+            logits = self.encode_decode(
+                inputs, [{"img_shape": size, "ori_shape": size}] * len(inputs)
+            )
+        return [rows.resized(rows.stored(one), size, self.align_corners) for one in logits]
+
+    def _image_rows(self, image: Tensor) -> rows.BandedLogits:
+        def run(down: slice, across: slice) -> rows.BandedLogits:
+            return self.window_rows(image[None, :, down, across])[0]
+
+        return self.windows.rows(run, image.shape[1], image.shape[2], self.out_channels)
+
+    def inference(self, inputs: Tensor, batch_img_metas: list[dict]) -> Tensor:
+        if inputs.shape[2] * inputs.shape[3] <= self.windows.above:
+            return self.whole_inference(inputs, batch_img_metas)
+        whole = [self._image_rows(image).read(0, inputs.shape[2]) for image in inputs]
+        return torch.stack(whole).permute(0, 3, 1, 2)
+
+    def test_step(self, data: dict) -> SampleList:
+        """Unlike MMSeg's, this takes images of mixed sizes, and batches those that are alike."""
+        pairs = zip(data["inputs"], data["data_samples"], strict=True)
+        prepared = [
+            self.data_preprocessor({"inputs": [image], "data_samples": [sample]})
+            for image, sample in pairs
+        ]
+        images = [item["inputs"] for item in prepared]
+        results = [item["data_samples"][0] for item in prepared]
+
+        def predict(indices: list[int]) -> list[SegDataSample]:
+            inputs = torch.cat([images[index] for index in indices])
+            return self(inputs, [results[index] for index in indices], mode="predict")
+
+        return map_in_batches(predict, [image.shape[2:] for image in images], images[0].device)
+
+    val_step = test_step
+
+    def _as_original(self, logits: rows.BandedLogits, meta: dict) -> rows.BandedLogits:
+        """Undo the padding, the flip and the resizing, as MMSeg's ``postprocess_result`` does."""
+        padding = meta.get("img_padding_size", meta.get("padding_size", (0, 0, 0, 0)))
+        logits = rows.cropped(logits, *padding)
+        if meta.get("flip"):
+            logits = rows.flipped(logits, meta["flip_direction"])
+        return rows.resized(logits, meta["ori_shape"], self.align_corners)
+
+    def logit_rows(self, image: Tensor, meta: dict) -> rows.BandedLogits:
+        """The ``seg_logits`` that MMSeg would give for one C×H×W input, to read in bands."""
+        return self._as_original(self._image_rows(image), meta)
+
+    def label(self, sample: SegDataSample, views: list[rows.BandedLogits]) -> SegDataSample:
+        sample.pred_sem_seg = PixelData(data=rows.labels(views, self.decode_head.threshold)[None])
+        return sample
+
+    def predict(self, inputs: Tensor, data_samples: SampleList | None = None) -> SampleList:
+        if self.keep_logits or data_samples is None:
+            return super().predict(inputs, data_samples)
+        if inputs.shape[2] * inputs.shape[3] <= self.windows.above:
+            logits = self.window_rows(inputs)
+        else:
+            logits = [self._image_rows(image) for image in inputs]
+        return [
+            self.label(sample, [self._as_original(own, sample.metainfo)])
+            for own, sample in zip(logits, data_samples, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Files, configs, the console and errors. Importing this package imports nothing else."""

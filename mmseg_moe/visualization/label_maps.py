@@ -1,0 +1,145 @@
+"""Label maps and overlays, and writing them with the stamp that lets us replace them."""
+
+import colorsys
+from collections.abc import Sequence
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
+
+from mmseg_moe.datasets.io.masks import PREDICTED, count_codes
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.utils.files import Output
+
+from .fonts import text_and_font
+
+Palette = Sequence[Sequence[int]]
+OPACITY = 0.55
+STRIP_PIXELS = 2**22
+LONGEST_JPEG_SIDE = 65500
+
+
+def distinct_colours(count: int) -> list[list[int]]:
+    """Hues a golden angle apart, so that neighbouring classes never look alike."""
+    shades = ((0.75, 0.95), (0.9, 0.65), (0.45, 0.85))
+    return [
+        [round(255 * part) for part in colorsys.hsv_to_rgb(0.58 + 0.381966 * i, *shades[i % 3])]
+        for i in range(count)
+    ]
+
+
+def palette_of(dataset_meta: dict) -> list[list[int]]:
+    palette = dataset_meta.get("palette") or distinct_colours(len(dataset_meta["classes"]))
+    return [[int(part) for part in colour] for colour in palette]
+
+
+def colour_table(palette: Palette) -> np.ndarray:
+    """Padded with black, which is void's colour."""
+    return np.pad(np.array(palette, np.uint8), ((0, max(0, 256 - len(palette))), (0, 0)))
+
+
+def to_viewable_rgb(raster: Raster) -> np.ndarray:
+    """RGB bytes of any image: a photo as it is, or else up to three bands, stretched."""
+    bands, depth = raster.kind
+    if depth == "8-bit" and bands in (1, 3):
+        return raster.as_photo()
+    shown = [0, 1, 2] if bands in (3, 4) else np.linspace(0, bands - 1, 3).astype(int)
+    result = np.zeros((*raster.pixels.shape[:2], 3), np.uint8)
+    for channel, band in enumerate(shown):
+        values = raster.pixels[..., band].astype(np.float32)
+        valid = np.isfinite(values) if raster.missing is None else ~raster.missing
+        if len(sample := values[valid][:: max(1, values.size // 10**5)]):
+            low, high = np.percentile(sample, [1, 99])
+            result[..., channel] = np.where(
+                valid, (values - low) * (255 / (high - low or 1)), 0
+            ).clip(0, 255)
+    return result
+
+
+def blend(
+    rgb: np.ndarray, labels: np.ndarray, palette: Palette, out: np.ndarray | None = None
+) -> np.ndarray:
+    """The classes' colours over the image. ``out`` may be the image itself."""
+    table, step = colour_table(palette), max(1, STRIP_PIXELS // labels.shape[1])
+    out = np.empty_like(rgb) if out is None else out
+    for top in range(0, len(labels), step):
+        strip = np.s_[top : top + step]
+        out[strip] = cv2.addWeighted(
+            rgb[strip], 1 - OPACITY, table.take(labels[strip], 0), OPACITY, 0
+        )
+    return out
+
+
+@lru_cache(maxsize=1024)
+def _legend_row(name: str, index: int, colour: tuple, height: int) -> np.ndarray:
+    text, path = text_and_font(name, index)
+    font, gap = ImageFont.truetype(path, round(0.75 * height)), max(1, height // 7)
+    row = Image.new("RGB", (height + round(font.getlength(text)) + 3 * gap, height), (24, 24, 24))
+    pen = ImageDraw.Draw(row)
+    pen.rectangle((gap, gap, height - gap - 1, height - gap - 1), fill=colour)
+    pen.text((height + gap, height / 2), text, "white", font, anchor="lm")
+    return np.asarray(row)
+
+
+def add_legend(
+    picture: np.ndarray, labels: np.ndarray, classes: Sequence[str], palette: Palette
+) -> None:
+    """Along the bottom edge, in at most a third of the picture: the largest classes first."""
+    used, counts = count_codes(labels)
+    height, width = labels.shape
+    row_height = max(12, min(height, width) // 28)
+    left, top = 0, height - row_height
+    for index in (int(k) for k in used[np.argsort(-counts)] if k < len(classes)):
+        row = _legend_row(str(classes[index]), index, tuple(palette[index]), row_height)[:, :width]
+        if left + row.shape[1] > width:
+            left, top = 0, top - row_height
+        if top < 2 * height / 3:
+            return
+        picture[top : top + row_height, left : left + row.shape[1]] = row
+        left += row.shape[1]
+
+
+def overlay(
+    rgb: np.ndarray, labels: np.ndarray, classes: Sequence[str], palette: Palette
+) -> np.ndarray:
+    """Blended in place, where ``rgb`` can be written to."""
+    picture = blend(rgb, labels, palette, rgb if rgb.flags.writeable else None)
+    add_legend(picture, labels, classes, palette)
+    return picture
+
+
+def _mark(output: Output) -> str:
+    return f"{PREDICTED.decode()} {output.stamp}"
+
+
+def write_png(image: Image.Image, output: Output) -> None:
+    text = PngInfo()
+    text.add_text("Software", _mark(output))
+    with output.writing() as path:
+        image.save(path, "PNG", pnginfo=text, compress_level=3)
+
+
+def write_labels(labels: np.ndarray, palette: Palette, output: Output) -> None:
+    """A palette image whose indices are the labels; past 256 classes, 16-bit grey."""
+    image = Image.fromarray(
+        labels.astype(np.uint16 if len(palette) > 256 else np.uint8, copy=False)
+    )
+    if len(palette) <= 256:
+        image.putpalette(colour_table(palette).tobytes())
+    write_png(image, output)
+
+
+def write_jpeg(rgb: np.ndarray, output: Output) -> None:
+    """Spoils ``rgb``: OpenCV can then encode a very large image without a copy of it."""
+    step = -(-max(rgb.shape) // LONGEST_JPEG_SIDE)
+    bgr = np.ascontiguousarray(rgb[::step, ::step])
+    cv2.cvtColor(bgr, cv2.COLOR_RGB2BGR, dst=bgr)
+    content, comment = (
+        cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes(),
+        _mark(output).encode(),
+    )
+    after_header = 4 + int.from_bytes(content[4:6], "big")
+    segment = b"\xff\xfe" + (len(comment) + 2).to_bytes(2, "big") + comment
+    output.write(content[:after_header] + segment + content[after_header:])

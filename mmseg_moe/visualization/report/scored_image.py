@@ -1,0 +1,52 @@
+"""What a report needs of each scored image, in a few kilobytes."""
+
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mmseg_moe.datasets.io.masks import IGNORE_INDEX
+from mmseg_moe.datasets.transforms.resize import resize_labels
+
+PICTURE_SIDE = 360
+
+
+def picture_size(height: int, width: int) -> tuple[int, int]:
+    scale = PICTURE_SIDE / max(height, width)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+class ScoredImage(NamedTuple):
+    """``confusion`` has rows of a label, a prediction and their pixels."""
+
+    path: str
+    confusion: np.ndarray
+    size: tuple[int, int]
+    packed: bytes
+
+    @classmethod
+    def of(cls, sample: Any, classes: int, void: int) -> "ScoredImage":
+        labels, guesses = (part.data[0].long() for part in (sample.gt_sem_seg, sample.pred_sem_seg))
+        labels = labels.to(guesses.device)
+        labels = labels.masked_fill(labels == void, classes)
+        counts = (
+            (labels * classes + guesses).flatten().bincount()[: classes * classes].cpu().numpy()
+        )
+        pairs = np.flatnonzero(counts)
+        size = picture_size(*labels.shape)
+        small = np.stack([resize_labels(part.cpu().numpy(), size) for part in (labels, guesses)])
+        small[small == classes] = max(IGNORE_INDEX, classes)
+        confusion = np.stack([*np.divmod(pairs, classes), counts[pairs]], 1)
+        return cls(
+            sample.img_path, confusion, size, zlib.compress(small.astype(np.uint16).tobytes(), 1)
+        )
+
+    def maps(self) -> np.ndarray:
+        """The labels and the prediction, reduced."""
+        return np.frombuffer(zlib.decompress(self.packed), np.uint16).reshape(2, *self.size)
+
+    @property
+    def error(self) -> float:
+        """The percentage of labelled pixels that are wrong."""
+        label, guess, pixels = self.confusion.T
+        return 100 * float(pixels[label != guess].sum() / max(pixels.sum(), 1))

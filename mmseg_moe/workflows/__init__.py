@@ -1,1 +1,0 @@
-"""What the commands do, where that takes several of the other folders."""

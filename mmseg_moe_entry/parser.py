@@ -1,0 +1,214 @@
+"""Every command's arguments. Nothing here imports torch."""
+
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace
+from importlib import metadata
+from typing import Any
+
+MODEL = "a zoo name, a checkpoint, a work directory, a published folder or hf://OWNER/REPO"
+DATA = "a folder or zip of labelled images"
+SOURCE = f"{DATA}; or a config, as a file or a name from `mmseg-moe configs`"
+
+
+class _Options(Action):
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, _: Any = None
+    ) -> None:
+        from mmengine import DictAction
+
+        if bad := [value for value in values if "=" not in value]:
+            parser.error(f"--cfg-options takes KEY=VALUE, not {bad[0]!r}")
+        DictAction([], self.dest)(parser, namespace, values)
+
+
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        print(metadata.version("mmseg-moe"))
+        parser.exit()
+
+
+def comma_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def _config_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--data-root", metavar="DIR", help="where a config's data set is")
+    parser.add_argument(
+        "--cfg-options", nargs="+", action=_Options, metavar="KEY=VALUE", help="change settings"
+    )
+
+
+def _reading_arguments(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("reading a data folder, where it does not speak for itself")
+    group.add_argument("--classes", type=comma_list, help="such as background,road,car")
+    group.add_argument(
+        "--mask-values",
+        type=comma_list,
+        help="each class's value in the masks: a number, R:G:B or #rrggbb; join several with +",
+    )
+    group.add_argument("--void", type=comma_list, default=[], help="mask values to ignore")
+    group.add_argument("--mask-suffix", default="", help="which masks, where images have several")
+    group.add_argument("--images", default="", metavar="FOLDER", help="which folder of images")
+    group.add_argument(
+        "--exif",
+        choices=["auto", "apply", "ignore"],
+        default="auto",
+        help="whether masks match images as displayed (apply) or as stored (ignore)",
+    )
+    group.add_argument("--seed", type=int, default=0, help="for the split, where there is none")
+
+
+def _planning_arguments(parser: ArgumentParser, minutes: int, backbone: str | None) -> None:
+    _reading_arguments(parser)
+    parser.add_argument(
+        "--minutes", type=float, metavar="N", help=f"the budget; by default {minutes}"
+    )
+    if backbone:
+        kinds = (
+            "dinov2-small, dinov2-base, mixture, r18, r18-fast, tiny, or a DINOv2's Hub "
+            "name or folder"
+        )
+        parser.add_argument("--backbone", metavar="NAME", help=f"{kinds}; by default {backbone}")
+
+
+def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
+    _config_arguments(parser)
+    parser.add_argument("--work-dir", metavar="DIR", help="for the log, the report and checkpoints")
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
+    parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=SUPPRESS)
+    if training:
+        parser.add_argument("--max-iters", type=int, metavar="N", help="scale the whole schedule")
+        parser.add_argument(
+            "--resume", action="store_true", help="continue the work directory's run"
+        )
+        parser.add_argument("--amp", action="store_true", help="bf16, or fp16 on an older GPU")
+
+
+def _training_commands(add: Any) -> None:
+    parser = add("train", "Train on a data folder, or by a config.")
+    parser.add_argument("source", nargs="?", metavar="DATA|CONFIG", help=SOURCE)
+    _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
+    _run_arguments(parser)
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--fine-tune", metavar="MODEL", help="start from a model of other classes")
+    start.add_argument("--stage-two-from", metavar="MODEL", help="skip stage 1: use this baseline")
+
+    parser = add("check", "Read all the data, and report every problem.")
+    parser.add_argument("source", metavar="DATA|CONFIG", help=SOURCE)
+    parser.add_argument("--all", action="store_true", help="list like problems one by one")
+    _reading_arguments(parser)
+    _config_arguments(parser)
+
+    parser = add("init", "Write the plan for a data folder as a config to edit.")
+    parser.add_argument("source", metavar="DATA", help=DATA)
+    parser.add_argument("--out", required=True, metavar="FILE.py")
+    _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
+
+    parser = add("test", "Score a model on a data folder, or on a config's test data.")
+    parser.add_argument("source", metavar="DATA|CONFIG", help=SOURCE)
+    parser.add_argument("model", help=MODEL)
+    _reading_arguments(parser)
+    _run_arguments(parser, training=False)
+    parser.add_argument("--tta", action="store_true", help="test at several scales, and flipped")
+    parser.add_argument("--out", metavar="DIR", help="save label maps here")
+    parser.add_argument("--show-dir", metavar="DIR", help="save overlays here")
+    parser.add_argument("--show", action="store_true", help="show each result in a window")
+    parser.add_argument("--wait-time", type=float, default=2, help="seconds for each window")
+    parser.add_argument("--experts", action="store_true", help="report each expert's part")
+    parser.add_argument(
+        "--voc-server",
+        choices=["comp5", "comp6"],
+        help="predict VOC's test split into --out, as its server wants (comp6: with other data)",
+    )
+
+    parser = add("extend", "Add classes to a model, from labels of those alone.")
+    parser.add_argument("model", help=MODEL)
+    parser.add_argument(
+        "source", metavar="DATA|CONFIG", help=f"{DATA}; or a mediated model's config"
+    )
+    _planning_arguments(parser, 3, None)
+    _run_arguments(parser)
+
+    parser = add("distill", "Train a small, fast model on a strong one's labels of your photos.")
+    parser.add_argument("model", help=MODEL)
+    parser.add_argument("source", metavar="DATA", help=DATA)
+    parser.add_argument(
+        "photos", nargs="*", metavar="PHOTOS", help="images or folders, with no labels"
+    )
+    _planning_arguments(parser, 20, "r18-fast")
+    _run_arguments(parser)
+
+
+def _model_commands(add: Any) -> None:
+    def with_model(name: str, text: str, out: str) -> ArgumentParser:
+        parser = add(name, text)
+        parser.add_argument("model", help=MODEL)
+        parser.add_argument("--out", required=True, metavar=out)
+        parser.add_argument("--config", help="only for a checkpoint from MMSeg's own tools")
+        return parser
+
+    parser = with_model("predict", "Write masks and overlays for images, folders or videos.", "DIR")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="images, folders or videos")
+    parser.add_argument(
+        "--polygons", choices=["coco", "labelme"], help="write shapes to correct, too"
+    )
+    parser.add_argument("--explain", action="store_true", help="draw the weight maps too")
+    parser.add_argument("--exact", action="store_true", help="keep to fp32, however many images")
+    parser.add_argument("--device", help="such as cpu or cuda:1")
+
+    parser = with_model("export", "Write an ONNX graph that equals `predict`.", "FILE.onnx")
+    parser.add_argument(
+        "--size", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"), help="fix the input's size"
+    )
+
+    parser = with_model("publish", "Write a model for others: weights, a card and a config.", "DIR")
+    parser.add_argument("--half", action="store_true", help="store filters in fp16")
+    parser.add_argument(
+        "--without-backbone", action="store_true", help="refer to a frozen public backbone"
+    )
+    parser.add_argument("--terms", metavar="TEXT", help="for the card: how the model may be used")
+    parser.add_argument(
+        "--credit", metavar="TEXT", help="for the card: the data, and who labelled it"
+    )
+    add("zoo", "List the trained models that ship with the package.")
+
+
+def _other_commands(add: Any) -> None:
+    parser = add("demo", "Train on drawn scenes, with nothing to download.")
+    parser.add_argument("--work-dir", default="work_dirs/demo", metavar="DIR")
+    parser.add_argument("--max-iters", type=int, metavar="N", help="steps")
+
+    parser = add("configs", "List the shipped configs, or start one of your own from one.")
+    parser.add_argument("name", nargs="?", help="print this config, with its bases filled in")
+    parser.add_argument("--inherit", action="store_true", help="inherit from it instead")
+    parser.add_argument("--out", metavar="FILE.py", help="write it here")
+
+    parser = add(
+        "sweep", "Tabulate and plot a mediated model's accuracy and cost over its threshold T."
+    )
+    parser.add_argument("source", metavar="CONFIG")
+    parser.add_argument("model", help=MODEL)
+    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--thresholds", type=float, nargs="+")
+    _config_arguments(parser)
+
+    parser = add(
+        "superclasses", "Write a hierarchy file, from a classifier's confusions or from WordNet."
+    )
+    parser.add_argument("source", metavar="CONFIG")
+    parser.add_argument("model", nargs="?", help=MODEL)
+    parser.add_argument("--out", required=True, metavar="FILE.json")
+    parser.add_argument("--count", type=int, default=2, help="how many clusters")
+    parser.add_argument("--wordnet", metavar="FILE", help="ImageNet's wordnet.is_a.txt")
+    parser.add_argument("--ancestor", default="n00021939", help="by default, 'artifact'")
+    _config_arguments(parser)
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="mmseg-moe", description="From labelled images to a segmentation model in use."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version, and exit")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for group in (_training_commands, _model_commands, _other_commands):
+        group(lambda name, text: commands.add_parser(name, help=text, description=text))
+    return parser
