@@ -15,9 +15,9 @@ from mmseg.structures import SegDataSample
 from torch import Tensor
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.apis.test import train
-from mmseg_moe.apis.train import Wishes, write_config
+from mmseg_moe.apis.train import init
 from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.models import ExplainableHead
 from mmseg_moe.ops.bf16 import bf16_autocast
 
@@ -26,9 +26,11 @@ from .measure import seconds
 from .record import Record, fill_in, markdown
 from .runs import parser_with_folders, run_folder
 
-SEEDS, STEPS = (0, 1, 2), 500
+SEEDS = (0, 1, 2)
+STEPS = 500
 COLUMNS = (("dinov2-small", "CamVid-20"), ("dinov2-small", "facades"), ("r18-fast", "CamVid-20"))
-WHOLE, NO_DECODER = "`plus`", "No decoder"
+WHOLE = "`plus`"
+NO_DECODER = "No decoder"
 VARIANTS: dict[str, dict] = {
     WHOLE: {},
     "No gate": {"gate": None},
@@ -42,7 +44,8 @@ VARIANTS: dict[str, dict] = {
 def variant_config(planned: Path, variant: str) -> Config:
     """The plan of `train DATA`, with a short schedule and small crops."""
     cfg = load_config(planned, max_iters=STEPS)
-    head, stored = cfg.model.decode_head, cfg.train_cfg.type == "StoredFeatureLoop"
+    head = cfg.model.decode_head
+    stored = cfg.train_cfg.type == "StoredFeatureLoop"
     head.update({"gate": "prediction", "adaptive": True} | VARIANTS[variant])
     if variant == NO_DECODER:
         head.update(type="MoESPHead", in_channels=head.in_channels[-1], in_index=-1)
@@ -63,8 +66,9 @@ def variant_config(planned: Path, variant: str) -> Config:
 def measure(planned: Path, variant: str, seed: int) -> dict:
     cfg = variant_config(planned, variant)
     cfg.update(work_dir=str(run_folder(planned.parent, variant, seed)), log_level="ERROR")
-    cfg.randomness.seed, cfg.resume = seed, True
-    train(cfg)
+    cfg.randomness.seed = seed
+    cfg.resume = True
+    build_runner(cfg).train()
     return {"mIoU": read_checkpoint(cfg.work_dir).meta["scores"]["mIoU"]}
 
 
@@ -90,14 +94,15 @@ def step_times(planned: Path) -> dict:
 def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", nargs="+", type=int, default=range(len(COLUMNS)), help="from 0")
-    args, record = parser.parse_args(), Record("ablation")
+    args = parser.parse_args()
+    record = Record("ablation")
     warnings.filterwarnings("ignore", module="mmseg|mmengine")
     init_default_scope("mmseg")
     for backbone, name in (COLUMNS[at] for at in args.only):
         planned = run_folder(args.work_dir, "ablation", backbone, name) / "plan.py"
         if not planned.exists():
             data = data_folder(name, args.data_root, args.work_dir)
-            write_config(data, Wishes(backbone=backbone), planned)
+            init(data, planned, backbone=backbone)
         record.once(partial(step_times, planned), backbone=backbone, variant="seconds a step")
         for seed in SEEDS:
             for variant in VARIANTS:

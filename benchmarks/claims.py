@@ -14,8 +14,8 @@ from mmengine.device import get_device
 from mmengine.registry import init_default_scope
 from mmseg.registry import MODELS
 
-from mmseg_moe.apis.test import train
 from mmseg_moe.checkpoint import run_checkpoints
+from mmseg_moe.engine.runner import build_runner
 
 from .claims_models import TWO_STAGE, study_config
 from .measure import hardware, seconds
@@ -30,7 +30,10 @@ def baseline_of(name: str) -> str:
 
 class Study:
     def __init__(self, record: Record, steps: int, data_root: str | None, work_dir: Path) -> None:
-        self.record, self.steps, self.data_root, self.work_dir = record, steps, data_root, work_dir
+        self.record = record
+        self.steps = steps
+        self.data_root = data_root
+        self.work_dir = work_dir
 
     def _config(self, name: str, seed: int, label: str = "") -> Config:
         cfg = study_config(name, self.data_root, self.steps)
@@ -47,13 +50,15 @@ class Study:
             cfg.train_cfg.max_iters = self.steps // 2
             cfg.param_scheduler.switch_at = 1.0
             cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-            train(cfg)
+            build_runner(cfg).train()
         return cfg.work_dir
 
     def _train(self, name: str, seed: int) -> dict:
         cfg = self._config(name, seed)
         cfg.stage_two_from = self._stage_one(name, seed)
-        metrics = train(cfg).val()
+        runner = build_runner(cfg)
+        runner.train()
+        metrics = runner.val()
         return {key: float(metrics[key]) for key in ("mIoU", "aAcc", "mAcc")}
 
     def scores(self, name: str) -> list[float]:
@@ -61,9 +66,11 @@ class Study:
         return [once(partial(self._train, name, seed), seed=seed)["mIoU"] for seed in SEEDS]
 
     def table(self) -> str:
-        costs, rows = self.record.once(measure_costs, model="costs"), []
+        costs = self.record.once(measure_costs, model="costs")
+        rows = []
         for name in TWO_STAGE:
-            own, baseline = self.scores(name), self.scores(baseline_of(name))
+            own = self.scores(name)
+            baseline = self.scores(baseline_of(name))
             spread = f"{statistics.mean(own):.1f} ± {statistics.stdev(own):.1f}"
             gains = ", ".join(f"{a - b:+.1f}" for a, b in zip(own, baseline, strict=True))
             cost = costs["parameters"][name], costs["ms"][name]
@@ -74,7 +81,9 @@ class Study:
 @torch.no_grad()
 def measure_costs() -> dict:
     """Whole models, on one 240×180 frame in fp32."""
-    device, jobs, parameters = get_device(), dict[str, Callable](), {}
+    device = get_device()
+    jobs = dict[str, Callable]()
+    parameters = {}
     frame = torch.randn(1, 3, 180, 240, device=device)
     for name in TWO_STAGE:
         model = MODELS.build(study_config(name).model).to(device).eval()

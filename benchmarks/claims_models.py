@@ -6,7 +6,8 @@ from mmseg_moe.apis.arguments import load_config
 
 from .half_size import halve_frames
 
-MOE, AHFA = "moe_spnet/r18_camvid", "fcn_ahfa/r18_camvid"
+MOE = "moe_spnet/r18_camvid"
+AHFA = "fcn_ahfa/r18_camvid"
 FAST_GATE = "Gate at ten times the rate"
 
 # name: (config, mode of the expert terms). Each family shares its baseline's stage 1.

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmseg_moe.datasets.index import Description, Reading, describe
+from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.datasets.public_datasets import CAMVID_COLOURS
@@ -56,19 +57,21 @@ def data_folder(name: str, data_root: Path, work_dir: Path) -> Path:
     return folder
 
 
-def labelled(data: Description, split: str) -> Iterator[tuple[Path, np.ndarray]]:
+def labelled(data: DatasetIndex, split: str) -> Iterator[tuple[Path, np.ndarray]]:
     """Each image, and its classes."""
-    coding = MaskDecoder.from_values(data.mask_values, data.classes)
+    class_map = map_classes(data)
+    decoder = MaskDecoder.from_values(class_map.values, class_map.classes)
     for item in data.splits[split]:
         assert item.sample.label
-        yield Path(item.sample.image), coding.decode(item.sample.label.read(item.size, "auto"))
+        yield Path(item.sample.image), decoder.decode(item.sample.label.read(item.size, "auto"))
 
 
 def with_only(source: Path, names: Sequence[str], folder: Path) -> Path:
     """A copy in which only ``names`` are labelled, and all else is background."""
     if not (folder / "classes.txt").exists():
-        data, table = describe(source, Reading()), np.zeros(IGNORE_INDEX + 1, np.uint8)
-        table[[data.classes.index(name) for name in names]] = np.arange(len(names)) + 1
+        data = scan(source, DataOptions())
+        table = np.zeros(IGNORE_INDEX + 1, np.uint8)
+        table[[map_classes(data).classes.index(name) for name in names]] = np.arange(len(names)) + 1
         for split in ("train", "val"):
             for image, labels in labelled(data, split):
                 _save(folder, split, image, table[labels])

@@ -14,15 +14,15 @@ from .runs import command, confusion, mean_iou, parser_with_folders, run_folder,
 
 def measure(data_root: Path, work_dir: Path, minutes: float) -> dict:
     data = data_folder("CamVid-20", data_root, work_dir)
-    teacher, student = (
-        trained("CamVid-20", data, work_dir),
-        run_folder(work_dir, "student", minutes),
-    )
+    teacher = trained("CamVid-20", data, work_dir)
+    student = run_folder(work_dir, "student", minutes)
     if not (student / "report.html").exists():
-        photos, run = data_root / "CamVid/train", ("--resume", "--work-dir", student)
+        photos = data_root / "CamVid/train"
+        run = ("--resume", "--work-dir", student)
         command("distill", teacher, data, photos, "--minutes", minutes, *run)
     folders = {"teacher": teacher, "student": student}
-    models, frame = {n: load_model(f) for n, f in folders.items()}, min(data.rglob("val/*.jpg"))
+    models = {n: load_model(f) for n, f in folders.items()}
+    frame = min(data.rglob("val/*.jpg"))
     times = seconds({name: partial(model, frame) for name, model in models.items()}, "cpu", 5)
     return {
         "hardware": hardware(),

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from mmseg_moe import load_model
-from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.utils.config import read_config, source_of
 
 from .data_sets import data_folder, labelled, with_only
@@ -31,12 +32,14 @@ test_dataloader = dict(dataset=dataset)
 
 class Trial:
     def __init__(self, name: str, data_root: Path, work_dir: Path) -> None:
-        self.name, self.work_dir, (self.new, self.told) = name, work_dir, SPLITS[name]
+        self.name = name
+        self.work_dir = work_dir
+        (self.new, self.told) = SPLITS[name]
         self.data = data_folder(name, data_root, work_dir)
 
     @cached_property
     def classes(self) -> list[str]:
-        return describe(self.data, Reading()).classes
+        return map_classes(scan(self.data, DataOptions())).classes
 
     def folder(self, run: str) -> Path:
         return run_folder(self.work_dir, "extension", self.name, run)
@@ -45,7 +48,8 @@ class Trial:
         return with_only(self.data, names, run_folder(self.work_dir / "data", self.name, *names))
 
     def scores(self, model: Path) -> dict:
-        table, new = confusion(model, self.data), np.isin(self.classes, self.new)
+        table = confusion(model, self.data)
+        new = np.isin(self.classes, self.new)
         # Old classes on their own pixels, where the old model had a right answer to give.
         old = mean_iou(table * ~new[:, None], ~new)
         return {"all": mean_iou(table), "old": old, "new": mean_iou(table, new)}
@@ -56,7 +60,8 @@ class Trial:
 
     def old_model(self) -> dict:
         """By the joint run's own plan, less the new classes."""
-        joint, folder = run_folder(self.work_dir, "train", self.name).resolve(), self.folder("old")
+        joint = run_folder(self.work_dir, "train", self.name).resolve()
+        folder = self.folder("old")
         cfg = read_config(joint / "run/config.py").to_dict()
         kept = [at for at, name in enumerate(cfg["classes"]) if name not in self.new]
         loss = cfg["model"]["decode_head"]["loss_decode"][0]
@@ -74,11 +79,13 @@ class Trial:
         return self.scores(folder / "run")
 
     def _extend(self, *rounds: tuple[str, ...]) -> dict:
-        model, seconds = self.folder("old") / "run", 0
+        model = self.folder("old") / "run"
+        seconds = 0
         for names in rounds:
             folder = self.folder(" ".join(names))
             facts = timed_run("extend", model, self.only(*names), folder=folder)
-            model, seconds = folder / "run", seconds + facts["seconds"]
+            model = folder / "run"
+            seconds = seconds + facts["seconds"]
         return facts | {"seconds": seconds} | self.scores(model)
 
     def extended(self) -> dict:
@@ -89,12 +96,14 @@ class Trial:
 
     def fine_tuned(self) -> dict:
         """On the same true labels. Without the old model's for the rest, it would forget them."""
-        data, folder = self.work_dir / "data" / f"{self.name}_stand_in", self.folder("fine-tuned")
+        data = self.work_dir / "data" / f"{self.name}_stand_in"
+        folder = self.folder("fine-tuned")
         shutil.copytree(self.only(*self.new), data, dirs_exist_ok=True)
-        old, described = load_model(self.folder("old") / "run"), describe(data, Reading())
+        old = load_model(self.folder("old") / "run")
+        index = scan(data, DataOptions())
         old.fast = True
         for split in ("train", "val"):
-            for image, labels in labelled(described, split):
+            for image, labels in labelled(index, split):
                 merged = np.where(labels, labels + len(old.classes) - 1, old(image))
                 Image.fromarray(merged).save(data / "masks" / split / f"{image.stem}.png")
         (data / "classes.txt").write_text("\n".join([*old.classes, *self.new]))
@@ -115,7 +124,8 @@ def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", nargs="+", choices=list(SPLITS), default=list(SPLITS))
     parser.add_argument("--runs", nargs="+", type=int, default=range(len(RUNS)), help="from 0")
-    args, record = parser.parse_args(), Record("extension")
+    args = parser.parse_args()
+    record = Record("extension")
     for name in args.only:
         trial = Trial(name, args.data_root, args.work_dir)
         for run in (list(RUNS)[at] for at in args.runs):

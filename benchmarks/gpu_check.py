@@ -18,12 +18,12 @@ import torch.nn.functional as F
 from mmengine.hooks import Hook
 from mmengine.registry import init_default_scope
 
-from mmseg_moe import load_model
-from mmseg_moe.apis.arguments import Flags, configure
-from mmseg_moe.apis.test import build_runner
-from mmseg_moe.apis.train import Wishes, train_data
+from mmseg_moe import load_model, train
+from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets.synthetic import draw_scene, write_scenes
+from mmseg_moe.engine.loops.resumable_loop import loop_notes
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.ops import upsample_cross_entropy
 from mmseg_moe.utils.console import silence
 
@@ -86,7 +86,8 @@ class Watcher(Hook):
     priority = "HIGHEST"
 
     def __init__(self, overflow: bool) -> None:
-        self.overflow, self.waits = overflow, list[Any]()
+        self.overflow = overflow
+        self.waits = list[Any]()
         self.catcher = warnings.catch_warnings(record=True)
 
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
@@ -101,9 +102,7 @@ class Watcher(Hook):
             data_batch["inputs"] = [1e9 * image.float() for image in data_batch["inputs"]]
 
 
-def short_run(
-    name: str, amp: bool, overflow: bool = False, **changes: Any
-) -> tuple[Any, list[str]]:
+def short_run(name: str, overflow: bool = False, **changes: Any) -> tuple[Any, list[str]]:
     options = {
         **voc_options(),
         "train_cfg.val_interval": 16,
@@ -111,23 +110,27 @@ def short_run(
         **changes,
     }
     options.update({"default_hooks.checkpoint.interval": 16, "log_level": "ERROR"})
-    flags = Flags("moe_spnet/r101_voc", "data", 16, amp, options=options)
-    runner, watcher = build_runner(configure(flags, name), flags), Watcher(overflow)
+    cfg = load_config(
+        "moe_spnet/r101_voc", data_root="data", max_iters=16, work_dir=name, cfg_options=options
+    )
+    runner = build_runner(cfg)
+    watcher = Watcher(overflow)
     runner.register_hook(watcher)
     runner.train()
     waits = [w for w in watcher.waits if "synchronizing CUDA operation" in str(w.message)]
     return runner, [f"{Path(w.filename).name}:{w.lineno}" for w in waits]
 
 
-def amp_and_waits() -> Outcome:
-    runner, waits = short_run("amp", amp=True)
-    note_about = f"; a step waits {len(waits)} time(s): {', '.join(sorted(set(waits)))}" * GPU
-    return len(waits) <= 1, f"{runner.plan.precision}, batch {runner.plan.total_batch}{note_about}"
+def fast_step() -> Outcome:
+    runner, waits = short_run("fast")
+    step = loop_notes(runner).get("Step", "plain")
+    passed = not waits and step.startswith("a CUDA graph") == GPU
+    return passed, f"{runner.plan.precision}; {step}; waits in a step: {waits or 'none'}"
 
 
 def fp16_overflow() -> Outcome:
     changes = {"optim_wrapper.type": "AmpOptimWrapper", "model.backbone.norm_eval": False}
-    runner, _ = short_run("fp16", amp=False, overflow=True, **changes)
+    runner, _ = short_run("fp16", overflow=True, **changes)
     scale = runner.optim_wrapper.loss_scaler.get_scale()
     return runner.iter == 16 and scale < 2**16, f"the run ended; the loss scale fell to {scale:g}"
 
@@ -172,14 +175,14 @@ def resume() -> Outcome:
 
 
 def own_data() -> Outcome:
-    flags = Flags(max_iters=150, options={"model.backbone.init_cfg": None, "log_level": "ERROR"})
-    runner = train_data("data", Wishes(), flags, "own")
-    score = read_checkpoint("own").meta["scores"]["aAcc"]
-    return score > 60, f"{type(runner.train_loop).__name__}, random DINOv2: {score:.0f} % of pixels"
+    options = {"model.backbone.init_cfg": None, "log_level": "ERROR"}
+    score = train("data", work_dir="own", max_iters=150, cfg_options=options).scores["aAcc"]
+    return score > 60, f"from random weights: {score:.0f} % of pixels"
 
 
 def prediction() -> Outcome:
-    image, name = draw_scene(np.random.default_rng(0), 480)[0], "moe-spnet-plus_r18_camvid"
+    image = draw_scene(np.random.default_rng(0), 480)[0]
+    name = "moe-spnet-plus_r18_camvid"
     same = np.mean(load_model(name, device=DEVICE)(image) == load_model(name, device="cpu")(image))
     return bool(same > 0.995), f"{same:.2%} of pixels as on the CPU"
 
@@ -187,7 +190,7 @@ def prediction() -> Outcome:
 CHECKS: dict[str, Callable[[], Outcome]] = {
     f"The {KERNEL} kernel's values": kernel_values,
     "Its speed against MMSeg's loss": kernel_speed,
-    "`r101_voc` with `--amp`": amp_and_waits,
+    "The step of `r101_voc`": fast_step,
     **({"An fp16 overflow": fp16_overflow} if GPU else {}),
     "`r101_voc` by `dist_train.sh`": distributed,
     "Resuming that": resume,
@@ -207,13 +210,16 @@ def main() -> int:
             try:
                 passed, detail = check()
             except Exception as error:
-                passed, detail = False, repr(error)[:200]
+                passed = False
+                detail = repr(error)[:200]
                 traceback.print_exc()
             rows.append(
                 [name, "pass" if passed else "FAIL", detail, round(time.perf_counter() - start)]
             )
         os.chdir(ROOT)
-    print(hardware(DEVICE) + ". There is no GPU, so this says nothing of one." * (not GPU))
+    print(hardware(DEVICE))
+    if not GPU:
+        print("There is no GPU, so this says nothing of one.")
     print(markdown(["Check", "Result", "Detail", "Seconds"], rows))
     return int(any(row[1] != "pass" for row in rows))
 

@@ -21,7 +21,8 @@ from mmseg_moe.ops import upsample_cross_entropy
 from .measure import hardware, peak_megabytes, seconds
 from .record import fill_in, markdown
 
-BATCH, SIZE = 2, 504
+BATCH = 2
+SIZE = 504
 CASES = [(150, ratio, trained) for ratio in (8, 14, 3.5) for trained in (False, True)]
 CASES += [(21, 8, True), (21, 3.5, True)]
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
@@ -31,7 +32,8 @@ AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_F
 @torch.no_grad()
 def _trained_logits() -> Tensor:
     """A CamVid model's, on enough drawn scenes that their classes, stacked, are 150."""
-    model, rng = load_model("moe-spnet-plus_r18_camvid", device="cpu"), np.random.default_rng(0)
+    model = load_model("moe-spnet-plus_r18_camvid", device="cpu")
+    rng = np.random.default_rng(0)
     images = torch.from_numpy(np.stack([draw_scene(rng, 256)[0] for _ in range(14)]))
     return model.model((images.permute(0, 3, 1, 2) - 115.0) / 58).flatten(0, 1)[None]
 

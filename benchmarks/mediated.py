@@ -15,7 +15,8 @@ from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.extend_mediated import SHARE_OF_STEPS, extend_mediated
 from mmseg_moe.apis.superclasses import confusion_matrix
 from mmseg_moe.apis.sweep import sweep
-from mmseg_moe.apis.test import build_test_runner, run_test, train
+from mmseg_moe.apis.test import build_test_runner, run_test
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.evaluation.pixel_counts import per_class
 from mmseg_moe.models.classifiers.hierarchy import cluster_confusions
 
@@ -24,9 +25,15 @@ from .record import Record, fill_in, markdown
 OLD_CLASSES = 8
 
 
+def _train(cfg: Config) -> None:
+    build_runner(cfg).train()
+
+
 class Runs:
     def __init__(self, record: Record, data_root: str | None, work_dir: Path) -> None:
-        self.record, self.data_root, self.work_dir = record, data_root, work_dir
+        self.record = record
+        self.data_root = data_root
+        self.work_dir = work_dir
 
     def config(self, source: str, name: str, steps: int | None = None) -> Config:
         folder = self.work_dir / name.replace(" ", "_")
@@ -36,7 +43,7 @@ class Runs:
         )
         return cfg
 
-    def fit(self, cfg: Config, how: Callable = train) -> Config:
+    def fit(self, cfg: Config, how: Callable = _train) -> Config:
         """Train once. Other jobs disturb processor time less than they do the clock."""
 
         def timed() -> dict:
@@ -78,7 +85,8 @@ def sweep_table(rows: list[dict]) -> str:
 
 
 def cifar(runs: Runs, train_only: bool) -> dict[str, str]:
-    base, once = "mediated/r18_cifar100", runs.record.once
+    base = "mediated/r18_cifar100"
+    once = runs.record.once
     two = runs.fit(runs.config(base, "two experts"))
     single = runs.fit(runs.config(f"{base}_single", "single"))
     partner = runs.config(f"{base}_single", "partner", two.train_cfg.max_iters // 2)
@@ -121,7 +129,8 @@ def segmenter_scores(cfg: Config) -> dict:
     confusion = np.zeros((11, 11), np.int64)
     for data in runner.test_dataloader:
         for sample in runner.model.eval().test_step(data):
-            label, guess = sample.gt_sem_seg.data.cpu(), sample.pred_sem_seg.data.cpu()
+            label = sample.gt_sem_seg.data.cpu()
+            guess = sample.pred_sem_seg.data.cpu()
             confusion += (
                 (label * 11 + guess)[label < 11].bincount(minlength=121).view(11, 11).numpy()
             )

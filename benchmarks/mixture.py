@@ -15,8 +15,9 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from mmseg_moe import load_model
-from mmseg_moe.autoconfig.builder import class_weights
-from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.autoconfig.new_model import class_weights
+from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.transforms.resize import resize_labels
 from mmseg_moe.evaluation.pixel_counts import count_pixels, summary
@@ -37,7 +38,10 @@ PAIRS: dict[tuple[str, str], str | tuple] = {
     ("facades", "DINOv2-B"): "facades",
     ("potholes", "DINOv2-B"): "potholes",
 }
-SEEDS, STEPS, CROP, MAX_TRAINING_IMAGES = (0, 1, 2), 150, 64, 24
+SEEDS = (0, 1, 2)
+STEPS = 150
+CROP = 64
+MAX_TRAINING_IMAGES = 24
 
 
 class Answers(NamedTuple):
@@ -50,7 +54,8 @@ class Answers(NamedTuple):
 
 def joined(first: Any, second: Any, scale: float | None) -> Any:
     """The registered mixture, of two trained models. Its experts learn alone in any case."""
-    one, other = first.config["model"], second.config["model"]
+    one = first.config["model"]
+    other = second.config["model"]
     taken = len(first.model.extract_feat(torch.zeros(1, 3, 112, 112)))
     places = [taken + at for at in other["decode_head"]["in_index"]]
     backbone = {"backbones": [one["backbone"], other["backbone"]], "scales": [None, scale]}
@@ -72,7 +77,8 @@ def joined(first: Any, second: Any, scale: float | None) -> Any:
 
 @torch.no_grad()
 def ask(first: Any, model: Any, image: Path, labels: np.ndarray) -> Answers:
-    pixels, features = first.prepare(image)[1], list[Tensor]()
+    pixels = first.prepare(image)[1]
+    features = list[Tensor]()
     size = pixels.shape[:2]
     hooks = [
         expert.scores[0].register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
@@ -104,7 +110,8 @@ class PixelGate(nn.Module):
     def __init__(self, example: Answers, on_features: bool) -> None:
         super().__init__()
         width = example.features.shape[1] if on_features else 2 * example.predictions.shape[2]
-        self.on_features, self.gate = on_features, SoftmaxGate(width, 32, 2)
+        self.on_features = on_features
+        self.gate = SoftmaxGate(width, 32, 2)
 
     def forward(self, predictions: Tensor, features: Tensor) -> Tensor:
         weights = self.gate(features if self.on_features else predictions.flatten(1, 2).exp())
@@ -121,7 +128,8 @@ GATES: dict[str, Callable[[Answers], nn.Module]] = {
 
 def fitted(name: str, answers: list[Answers], weights: Tensor, seed: int) -> nn.Module:
     torch.manual_seed(seed)
-    gate, rng = GATES[name](answers[0]), np.random.default_rng(seed)
+    gate = GATES[name](answers[0])
+    rng = np.random.default_rng(seed)
     optimizer = torch.optim.Adam(gate.parameters(), 1e-2 if isinstance(gate, Weights) else 3e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
     for _ in range(STEPS):
@@ -155,9 +163,10 @@ def score(*folds: tuple[Callable[[Tensor, Tensor], Tensor], list[Answers]]) -> f
 
 def measure(name: str, other: str | tuple, data_root: Path, work_dir: Path) -> dict:
     folder = data_folder(name, data_root, work_dir)
-    data, default = describe(folder, Reading()), load_model(trained(name, folder, work_dir))
+    data = scan(folder, DataOptions())
+    default = load_model(trained(name, folder, work_dir))
     peer = load_model(other if isinstance(other, str) else trained(name, folder, work_dir, *other))
-    widths = {m: m.prepare(data.facts[0].sample.image)[1].shape[1] for m in (default, peer)}
+    widths = {m: m.prepare(data.samples[0].sample.image)[1].shape[1] for m in (default, peer)}
     # The mixture's input is the larger of the two, and is fitted to the patches of a ViT.
     first, second = sorted(widths, key=lambda model: -widths[model] * (model is default or 0.9))
     scale = widths[second] / widths[first]
@@ -165,7 +174,7 @@ def measure(name: str, other: str | tuple, data_root: Path, work_dir: Path) -> d
     every = -(-len(data.splits["train"]) // MAX_TRAINING_IMAGES)
     train = [ask(first, model, *pair) for pair in list(labelled(data, "train"))[::every]]
     val = [ask(first, model, *pair) for pair in labelled(data, "val")]
-    weights = torch.tensor(class_weights(data.by_class(data.splits["train"])[0].sum(0)))
+    weights = torch.tensor(class_weights(map_classes(data).pixels(data.splits["train"])))
 
     own = int(first is not default)
     result: dict = {
@@ -187,7 +196,8 @@ def measure(name: str, other: str | tuple, data_root: Path, work_dir: Path) -> d
 def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", nargs="+", type=int, default=range(len(PAIRS)), help="from 0")
-    args, record = parser.parse_args(), Record("mixture")
+    args = parser.parse_args()
+    record = Record("mixture")
     init_default_scope("mmseg")
     for name, second in (list(PAIRS)[at] for at in args.only):
         job = partial(measure, name, PAIRS[name, second], args.data_root, args.work_dir)

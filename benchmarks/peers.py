@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mmseg_moe.autoconfig.model_specs import DINOV2, FAMILIES, Family
+from mmseg_moe.autoconfig.model_specs import DINOV2, SPECS, ModelSpec
 
 COMMON = {"_delete_": True, "norm_cfg": {"type": "BN"}}
 ON_DINOV2 = {"detail_channels": None}
@@ -32,8 +32,8 @@ UPERNET = {
 }  # fmt: skip
 
 # Each with the learning rate that its search starts from.
-PEERS: dict[str, tuple[Family, float]] = {
-    "DeepLabV3+, ResNet-18": (replace(FAMILIES["r18"], model=DEEPLAB), 6e-4),
+PEERS: dict[str, tuple[ModelSpec, float]] = {
+    "DeepLabV3+, ResNet-18": (replace(SPECS["r18"], model=DEEPLAB), 6e-4),
     "FCN, DINOv2": (replace(DINOV2, model=FCN), 2e-3),
     "UPerNet, DINOv2": (replace(DINOV2, model=UPERNET), 6e-3),
 }

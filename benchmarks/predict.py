@@ -25,7 +25,8 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=200)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    files, model = sorted(map(str, args.images.iterdir()))[: args.count], load_model(args.model)
+    files = sorted(map(str, args.images.iterdir()))[: args.count]
+    model = load_model(args.model)
     cfg = Config(mmseg_config(model.config))
     del cfg.test_dataloader.dataset.pipeline[1]  # or it would read each file twice
     host = MMSegInferencer(cfg, str(locate_checkpoint(args.model)), model.classes, model.palette)

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from mmseg_moe import load_model
-from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
 from .data_sets import labelled
@@ -34,8 +35,10 @@ def command(*arguments: object, cache: Path | None = None) -> dict:
     """The whole command's seconds and peak memory. ``cache`` stands in for the user's."""
     env = {"HF_HOME": str(Path.home() / ".cache/huggingface"), **os.environ}
     env.update({"XDG_CACHE_HOME": str(cache.resolve())} if cache else {})
-    start, line = time.perf_counter(), [sys.executable, "-m", "mmseg_moe", *map(str, arguments)]
-    process, peak = subprocess.Popen(line, env=env), 0.0
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "mmseg_moe", *map(str, arguments)]
+    process = subprocess.Popen(line, env=env)
+    peak = 0.0
     while process.poll() is None:  # a child's rusage would count this process's own peak too
         time.sleep(0.2)
         peak = max(peak, status_megabytes("VmHWM", process.pid))
@@ -67,11 +70,13 @@ def trained(name: str, data: Path, work_dir: Path, *options: object) -> Path:
 
 def confusion(model: str | Path, data: Path) -> np.ndarray:
     """Validation pixels, by true class and by the class of that name that ``predict`` gives."""
-    described, predictor = describe(data, Reading()), load_model(model)
-    count, predictor.fast = len(described.classes), True
-    ids = np.array([described.classes.index(name) for name in predictor.classes])
+    index = scan(data, DataOptions())
+    predictor = load_model(model)
+    count = len(map_classes(index).classes)
+    predictor.fast = True
+    ids = np.array([map_classes(index).classes.index(name) for name in predictor.classes])
     table = np.zeros(count**2, np.int64)
-    for image, labels in labelled(described, "val"):
+    for image, labels in labelled(index, "val"):
         pairs = count * labels.astype(int) + ids[predictor(image)]
         table += np.bincount(pairs[labels != IGNORE_INDEX], minlength=count**2)
     return table.reshape(count, count)
@@ -79,6 +84,8 @@ def confusion(model: str | Path, data: Path) -> np.ndarray:
 
 def mean_iou(table: np.ndarray, classes: np.ndarray | slice = slice(None)) -> float:
     """As in ``SceneParsingMetric``, a class that is neither labelled nor predicted is left out."""
-    correct, union = np.diag(table), table.sum(0) + table.sum(1) - np.diag(table)
-    correct, union = correct[classes], union[classes]
+    correct = np.diag(table)
+    union = table.sum(0) + table.sum(1) - np.diag(table)
+    correct = correct[classes]
+    union = union[classes]
     return round(100 * float(np.mean(correct[union > 0] / union[union > 0])), 2)

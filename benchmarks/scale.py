@@ -22,7 +22,7 @@ from .own_data import command
 
 def large_image(folder: Path) -> None:
     """The whole ``predict`` command at full resolution, with an untrained r18 MoE-SPNet."""
-    cfg = load_config("moe_spnet/r18_camvid", options={"model.decode_head.num_classes": 150})
+    cfg = load_config("moe_spnet/r18_camvid", cfg_options={"model.decode_head.num_classes": 150})
     parts = inference_config(cfg.to_dict())
     parts["test_pipeline"] = [step for step in parts["test_pipeline"] if step["type"] != "Resize"]
     meta = {"classes": [f"class {index}" for index in range(150)]}
@@ -35,10 +35,13 @@ def large_image(folder: Path) -> None:
 
 def many_images(folder: Path) -> None:
     """The whole ``check`` command, on distinct images of 160², each with five polygons."""
-    rng, turns = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 24, endpoint=False)
+    rng = np.random.default_rng(0)
+    turns = np.linspace(0, 2 * np.pi, 24, endpoint=False)
     for count in (2_000, 20_000):
-        (root := folder / str(count)).mkdir()
-        images, annotations = [], list[dict]()
+        root = folder / str(count)
+        root.mkdir()
+        images = []
+        annotations = list[dict]()
         for index in range(count):
             picture = Image.fromarray(rng.integers(256, size=(10, 10, 3), dtype=np.uint8))
             picture.resize((160, 160)).save(root / f"{index}.jpg")

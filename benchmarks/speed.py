@@ -23,7 +23,9 @@ from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
 from .measure import hardware, peak_megabytes, seconds
 from .record import markdown
 
-CLASSES, SIZE, BATCH = 150, 512, 2
+CLASSES = 150
+SIZE = 512
+BATCH = 2
 R50 = {"type": "ResNet", "depth": 50, "strides": (1, 2, 1, 1), "dilations": (1, 1, 2, 4)}
 TOP = {"in_channels": 2048, "in_index": 3, "num_classes": CLASSES}
 STOCK = {**TOP, "channels": 512, "norm_cfg": {"type": "BN"}}
@@ -144,7 +146,8 @@ def bench_gate(device: str, rounds: int) -> None:
 def bench_step(device: str, rounds: int) -> None:
     labels = torch.randint(11, (4, 1, 256, 256), device=device)
     samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
-    images, config = torch.randn(4, 3, 256, 256, device=device), load_config("moe_spnet/r18_camvid")
+    images = torch.randn(4, 3, 256, 256, device=device)
+    config = load_config("moe_spnet/r18_camvid")
 
     def step(model: nn.Module, arithmetic: Callable[[], AbstractContextManager]) -> None:
         with arithmetic():

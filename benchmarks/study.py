@@ -7,13 +7,16 @@ from pathlib import Path
 from torch import Tensor
 
 from mmseg_moe.apis.test import build_test_runner
-from mmseg_moe.autoconfig.builder import make_recipe
-from mmseg_moe.autoconfig.config_file import config_text
-from mmseg_moe.autoconfig.test_config import scoring_config
+from mmseg_moe.autoconfig.builder import build_config
+from mmseg_moe.autoconfig.config_file import write_config
+from mmseg_moe.autoconfig.new_model import setup_new_model
+from mmseg_moe.autoconfig.scoring_config import scoring_config
 from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
-from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.engine.loops.feature_store import content_key
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
+from mmseg_moe.utils.outputs import Output
 
 from .data_sets import FOUR, data_folder
 from .measure import hardware
@@ -29,7 +32,8 @@ PEERS_ALLOWANCE = 1.1  # so that a noisy plan never leaves one less time than ou
 
 class Study:
     def __init__(self, record: Record, name: str, data_root: Path, work_dir: Path) -> None:
-        self.name, self.work_dir = name, work_dir
+        self.name = name
+        self.work_dir = work_dir
         self.data = data_folder(name, data_root, work_dir)
         self.once = partial(record.once, data=name, hardware=hardware())
         self.find = partial(record.find, data=name, hardware=hardware())
@@ -45,8 +49,8 @@ class Study:
         """On every validation image, where a short run had time for only some."""
         meta = read_checkpoint(run).meta
         score = meta["scores"]["mIoU"]
-        if meta["scored_images"] < len(describe(self.data, Reading()).splits["val"]):
-            cfg = scoring_config(self.data, str(run), Reading())
+        if meta["scored_images"] < len(scan(self.data, DataOptions()).splits["val"]):
+            cfg = scoring_config(self.data, str(run), DataOptions())
             cfg.update(work_dir=str(run.parent / "test"), log_level="ERROR")
             runner = build_test_runner(cfg, run)
             for network in runner.model.modules():
@@ -70,14 +74,16 @@ class Study:
     def _train_peer(self, peer: str, minutes: int, rate: float) -> dict:
         """Every rate gets the same plan. The first is timed, and stores features for the rest."""
         folder = self.peer_folder(peer, minutes)
-        config, run = folder / "peer.py", folder / "run"
+        config = folder / "peer.py"
+        run = folder / "run"
         timed = not any("seconds" in row for row in self.find(model=peer, minutes=minutes))
         if timed or not config.exists():
             shutil.rmtree(folder, ignore_errors=True)
-            data = describe(self.data, Reading())
-            recipe = make_recipe(data, PEERS[peer][0], PEERS_ALLOWANCE * minutes)
+            data = scan(self.data, DataOptions())
+            class_map = map_classes(data)
+            setup = setup_new_model(data, class_map, PEERS[peer][0], PEERS_ALLOWANCE * minutes)
             folder.mkdir(parents=True, exist_ok=True)
-            config.write_text(config_text(data, recipe, config), encoding="utf-8")
+            write_config(build_config(data, class_map, setup), Output(config))
         shutil.rmtree(run, ignore_errors=True)
         options = "--work-dir", run, "--cfg-options", f"optim_wrapper.optimizer.lr={rate}"
         facts = command("train", config, *options, cache=folder / "cache")
@@ -93,7 +99,8 @@ class Study:
         power = 0
         while True:
             near = {p: self.peer(peer, SHORT, p)["mIoU"] for p in (power, power - 1, power + 1)}
-            if (best := max(near, key=near.__getitem__)) == power:
+            best = max(near, key=near.__getitem__)
+            if (best) == power:
                 return power
             power = best
 
@@ -102,11 +109,13 @@ def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", nargs="+", choices=[*FOUR, LARGE], default=[*FOUR, LARGE])
     parser.add_argument("--models", nargs="+", choices=[OURS, *PEERS], default=[OURS, *PEERS])
-    args, record = parser.parse_args(), Record("study")
+    args = parser.parse_args()
+    record = Record("study")
     for name in args.only:
         study = Study(record, name, args.data_root, args.work_dir)
-        for minutes in (SHORT, LONG)[name == LARGE :] if OURS in args.models else ():
-            study.ours(minutes)
+        if OURS in args.models:
+            for minutes in (SHORT, LONG)[name == LARGE :]:
+                study.ours(minutes)
         for peer in (model for model in args.models if model in PEERS and name != LARGE):
             study.peer(peer, LONG, study.best_power(peer))
             for minutes in (SHORT, LONG):  # dozens of runs' features would fill a disk

@@ -9,12 +9,15 @@ from .data_sets import FOUR
 from .peers import PEERS
 from .record import Record, markdown
 
-OURS, SHORT, LONG = "mmseg-moe", 2, 10
+OURS = "mmseg-moe"
+SHORT = 2
+LONG = 10
 
 
 def best_run(record: Record, machine: str, name: str, model: str, minutes: int) -> dict | None:
     """Among its learning rates, of which one was timed."""
-    if not (runs := record.find(data=name, model=model, minutes=minutes, hardware=machine)):
+    runs = record.find(data=name, model=model, minutes=minutes, hardware=machine)
+    if not runs:
         return None
     seconds = max(row.get("seconds", 0) for row in runs)
     return {**max(runs, key=lambda row: row["mIoU"]), "seconds": seconds}
@@ -48,7 +51,8 @@ def plot(record: Record, machine: str, path: Path) -> None:
     for axes, name in zip(figure.subplots(1, len(FOUR)), FOUR, strict=True):
         for model in (OURS, *PEERS):
             runs = [r for m in (SHORT, LONG) if (r := best_run(record, machine, name, model, m))]
-            minutes, scores = [r["seconds"] / 60 for r in runs], [r["mIoU"] for r in runs]
+            minutes = [r["seconds"] / 60 for r in runs]
+            scores = [r["mIoU"] for r in runs]
             axes.plot(minutes, scores, "o-", label=model, linewidth=2.5 if model == OURS else 1.2)
         axes.set(title=name, xlabel="Minutes of training", xlim=(0, None))
     figure.supylabel("Validation mIoU", fontsize="medium")

@@ -52,10 +52,11 @@ MODELS = {
 def label_photos(photos: Path, folder: Path) -> Path:
     if not (folder / "model-labelled.txt").exists():
         teacher = load_model("streets")
-        labels, teacher.fast = ModelLabels(folder, teacher.palette), True
+        labels = ModelLabels(folder, teacher.palette)
+        teacher.fast = True
         for photo in sorted(photos.glob("*.jpg")):
             labels.add(str(photo), teacher(photo))
-        labels.dataset()
+        labels.write_list()
     return folder
 
 
@@ -72,12 +73,14 @@ def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("name", choices=list(MODELS))
     args = parser.parse_args()
-    entry, folder = MODELS[args.name], run_folder(args.work_dir, "zoo", args.name)
+    entry = MODELS[args.name]
+    folder = run_folder(args.work_dir, "zoo", args.name)
     options = [EVERY_THIRD_FRAME] * (entry.data == "CamVid")
     if args.name == "streets-fast":
         photos = label_photos(args.data_root / EXPORTS["facades"] / "train", folder / "photos")
         options.append(f"train_dataloader.dataset.datasets.1.data_root={photos}")
-    config, data = f"zoo/{args.name.replace('-', '_')}", args.data_root / entry.data
+    config = f"zoo/{args.name.replace('-', '_')}"
+    data = args.data_root / entry.data
     run = config, "--resume", "--data-root", data, "--work-dir", folder / "run"
     command("train", *run, *["--cfg-options", *options] if options else [])
     card = "--terms", entry.terms + RESNET, "--credit", entry.credit

@@ -15,7 +15,8 @@ class _Options(Action):
     ) -> None:
         from mmengine import DictAction
 
-        if bad := [value for value in values if "=" not in value]:
+        bad = [value for value in values if "=" not in value]
+        if bad:
             parser.error(f"--cfg-options takes KEY=VALUE, not {bad[0]!r}")
         DictAction([], self.dest)(parser, namespace, values)
 
@@ -24,10 +25,6 @@ class _Version(Action):
     def __call__(self, parser: ArgumentParser, *_: object) -> None:  # type: ignore[override]
         print(metadata.version("mmseg-moe"))
         parser.exit()
-
-
-def comma_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",")]
 
 
 def _config_arguments(parser: ArgumentParser) -> None:
@@ -39,13 +36,12 @@ def _config_arguments(parser: ArgumentParser) -> None:
 
 def _reading_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading a data folder, where it does not speak for itself")
-    group.add_argument("--classes", type=comma_list, help="such as background,road,car")
+    group.add_argument("--classes", help="such as background,road,car")
     group.add_argument(
         "--mask-values",
-        type=comma_list,
         help="each class's value in the masks: a number, R:G:B or #rrggbb; join several with +",
     )
-    group.add_argument("--void", type=comma_list, default=[], help="mask values to ignore")
+    group.add_argument("--void", help="mask values to ignore")
     group.add_argument("--mask-suffix", default="", help="which masks, where images have several")
     group.add_argument("--images", default="", metavar="FOLDER", help="which folder of images")
     group.add_argument(
@@ -53,6 +49,11 @@ def _reading_arguments(parser: ArgumentParser) -> None:
         choices=["auto", "apply", "ignore"],
         default="auto",
         help="whether masks match images as displayed (apply) or as stored (ignore)",
+    )
+    group.add_argument(
+        "--empty",
+        choices=["background", "skip"],
+        help="whether images without shapes hold nothing to label, or are yet to be labelled",
     )
     group.add_argument("--seed", type=int, default=0, help="for the split, where there is none")
 
@@ -94,12 +95,14 @@ def _training_commands(add: Any) -> None:
 
     parser = add("check", "Read all the data, and report every problem.")
     parser.add_argument("source", metavar="DATA|CONFIG", help=SOURCE)
-    parser.add_argument("--all", action="store_true", help="list like problems one by one")
+    parser.add_argument(
+        "--all", action="store_true", help="list every file's fate, and every problem"
+    )
     _reading_arguments(parser)
     _config_arguments(parser)
 
-    parser = add("init", "Write the plan for a data folder as a config to edit.")
-    parser.add_argument("source", metavar="DATA", help=DATA)
+    parser = add("init", "Write the config that `train` would build for a data folder, to edit.")
+    parser.add_argument("data", metavar="DATA", help=DATA)
     parser.add_argument("--out", required=True, metavar="FILE.py")
     _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
 
@@ -130,7 +133,7 @@ def _training_commands(add: Any) -> None:
 
     parser = add("distill", "Train a small, fast model on a strong one's labels of your photos.")
     parser.add_argument("model", help=MODEL)
-    parser.add_argument("source", metavar="DATA", help=DATA)
+    parser.add_argument("data", metavar="DATA", help=DATA)
     parser.add_argument(
         "photos", nargs="*", metavar="PHOTOS", help="images or folders, with no labels"
     )
@@ -143,7 +146,7 @@ def _model_commands(add: Any) -> None:
         parser = add(name, text)
         parser.add_argument("model", help=MODEL)
         parser.add_argument("--out", required=True, metavar=out)
-        parser.add_argument("--config", help="only for a checkpoint from MMSeg's own tools")
+        parser.add_argument("--config", help="use this config in place of the one in the model")
         return parser
 
     parser = with_model("predict", "Write masks and overlays for images, folders or videos.", "DIR")

@@ -39,7 +39,8 @@ def main() -> int:
         return 1
     logging.disable(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ[EXIT_MESSAGES], status = folder, 0
+        os.environ[EXIT_MESSAGES] = folder
+        status = 0
         try:
             run.run(args)
         except ChildFailedError as failure:

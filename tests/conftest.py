@@ -2,6 +2,10 @@ import logging
 import os
 
 import pytest
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # workers that share cores run many times slower
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 import torch
 
 if not torch.cuda.is_available():
@@ -11,9 +15,8 @@ import mmseg_moe  # noqa: F401  (before MMSeg, which needs it on mmcv-lite)
 
 # isort: split
 from mmengine.registry import init_default_scope
-from support import block_folder, cli, tiny_config, tiny_dinov2
+from support import block_folder, cli, tiny_config, tiny_dinov2, train
 
-from mmseg_moe.apis.test import train
 from mmseg_moe.autoconfig import speed
 from mmseg_moe.datasets.synthetic import write_scenes
 

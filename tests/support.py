@@ -19,7 +19,12 @@ from safetensors.torch import save_file
 
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.cli import main
+from mmseg_moe.datasets.bands import odd_images
+from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.index import DataOptions, scan
+from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.layers import Gate
 from mmseg_moe.layers.vision_transformer import VisionTransformer
 from mmseg_moe.utils.config import dataset_configs
@@ -117,7 +122,11 @@ def tiny_config(data_root, work_dir, steps=8, **options):
         "train_dataloader": dict(batch_size=2, num_workers=0),
     }
     cfg = load_config(
-        "_base_/demo.py", data_root=data_root, work_dir=work_dir, options=changes, max_iters=steps
+        "_base_/demo.py",
+        data_root=data_root,
+        work_dir=work_dir,
+        cfg_options=changes,
+        max_iters=steps,
     )
     for dataset in dataset_configs(cfg):
         dataset.metainfo = dict(classes=CLASSES, palette=PALETTE)
@@ -125,6 +134,21 @@ def tiny_config(data_root, work_dir, steps=8, **options):
     cfg.log_level, cfg.default_hooks.report = "ERROR", None
     cfg.merge_from_dict({key.replace("__", "."): value for key, value in options.items()})
     return cfg
+
+
+def train(cfg):
+    runner = build_runner(cfg)
+    runner.train()
+    return runner
+
+
+def scanned(root="data", strict=True, **options):
+    """The index of a data folder. ``strict`` raises its problems, as training does."""
+    index = scan(root, DataOptions(**options))
+    if strict:
+        raise_problems(index.problems + odd_images(index))
+        map_classes(index)
+    return index
 
 
 def save(path, pixels, **options):

@@ -1,4 +1,4 @@
-"""Every shipped config trains a step, on generated files in its data set's layout."""
+"""Every shipped config builds, on generated files in its data set's layout."""
 
 import json
 from pathlib import Path
@@ -13,10 +13,16 @@ from mmseg.registry import DATASETS, MODELS
 from PIL import Image
 from support import noise, save
 
-from mmseg_moe.apis.arguments import load_config, scale_schedule
-from mmseg_moe.apis.test import build_runner
+from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.test import run_test as evaluate
-from mmseg_moe.utils.config import dataset_configs, settle_model_config, shipped_configs
+from mmseg_moe.engine.runner import build_runner
+from mmseg_moe.engine.schedulers.scale_schedule import scale_schedule
+from mmseg_moe.utils.config import (
+    dataset_configs,
+    read_config,
+    settle_model_config,
+    shipped_configs,
+)
 from mmseg_moe.utils.errors import InputError
 
 
@@ -66,7 +72,30 @@ def quick_init(monkeypatch):
     monkeypatch.setattr(torch.nn.init, "kaiming_uniform_", fill)
 
 
-@pytest.mark.parametrize("name", [n for n in shipped_configs() if not n.startswith("zoo/")])
+def architecture(name):
+    """Variants of one differ in a gate or a width, which the heads' own tests cover."""
+    model = read_config(name).model
+    return model.type, model.backbone.type, model.get("decode_head", {}).get("type")
+
+
+CONFIGS = [name for name in shipped_configs() if not name.startswith("zoo/")]
+ONE_OF_EACH = sorted({architecture(name): name for name in CONFIGS}.values())
+
+
+@pytest.mark.parametrize("name", sorted(set(CONFIGS) - set(ONE_OF_EACH)))
+def test_builds_a_model_that_fits_its_data(name):
+    cfg = small(name)
+    settle_model_config(cfg, MODELS)
+    with torch.device("meta"):
+        model = MODELS.build(cfg.model)
+    loader = Runner.build_dataloader(cfg.train_dataloader)
+    classes = model.decode_head.num_classes if "decode_head" in cfg.model else len(model.classes)
+    assert classes == len(loader.dataset.metainfo["classes"])
+    assert len(next(iter(loader))["inputs"]) == 2
+    assert len(DATASETS.build(cfg.test_dataloader.dataset))
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_takes_a_step(name, quick_init):
     runner = build_runner(small(name))
     runner.build_train_loop(runner.cfg.train_cfg)
@@ -147,10 +176,10 @@ def test_max_iters_scales_mmsegs_schedules_too():
 
 def test_max_iters_leaves_explicit_options_alone():
     options = {"default_hooks.checkpoint.interval": 20}
-    cfg = load_config("moe_spnet/r101_voc", max_iters=400, options=options)
+    cfg = load_config("moe_spnet/r101_voc", max_iters=400, cfg_options=options)
     assert (cfg.train_cfg.val_interval, cfg.default_hooks.checkpoint.interval) == (40, 20)
 
 
 def test_two_lengths_are_refused():
     with pytest.raises(InputError, match="length once"):
-        load_config("moe_spnet/r101_voc", max_iters=400, options={"train_cfg.max_iters": 800})
+        load_config("moe_spnet/r101_voc", max_iters=400, cfg_options={"train_cfg.max_iters": 800})

@@ -23,6 +23,7 @@ Models:
   Config: configs/fcn_ahfa/r18_camvid.py
   Weights: zoo/fcn-ahfa_r18_camvid.safetensors
   License: CC BY-NC 4.0
+  Credit: The images and labels are CamVid's, by Gabriel Brostow, Julien Fauqueur and Roberto Cipolla.
 - Name: fcn-ahfa-baseline_r18_camvid
   In Collection: FCN-AHFA
   Results:

@@ -24,6 +24,7 @@ Models:
   Config: configs/moe_spnet/r18_camvid.py
   Weights: zoo/moe-spnet_r18_camvid.safetensors
   License: CC BY-NC 4.0
+  Credit: The images and labels are CamVid's, by Gabriel Brostow, Julien Fauqueur and Roberto Cipolla.
 - Name: moe-spnet-plus_r18_camvid
   In Collection: MoE-SPNet
   Results:
@@ -34,6 +35,7 @@ Models:
   Config: configs/moe_spnet/r18_camvid_plus.py
   Weights: zoo/moe-spnet-plus_r18_camvid.safetensors
   License: CC BY-NC 4.0
+  Credit: The images and labels are CamVid's, by Gabriel Brostow, Julien Fauqueur and Roberto Cipolla.
 - Name: moe-spnet_r101_ade20k
   In Collection: MoE-SPNet
   Results:

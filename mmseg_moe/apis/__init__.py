@@ -1,1 +1,1 @@
-"""What the command and Python both call."""
+"""What the commands do, as Python functions that take the same options and return results."""

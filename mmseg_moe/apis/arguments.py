@@ -1,129 +1,217 @@
-"""What a user typed, and the config that it stands for."""
+"""A command's arguments, and the config that they stand for."""
 
 import os
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from mmengine import Config
 
+from mmseg_moe.datasets.index import DataOptions, is_data
+from mmseg_moe.datasets.io.masks import Value
+from mmseg_moe.datasets.mask_values import parse_value
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import use_mixed_precision
-from mmseg_moe.utils.config import as_list, dataset_configs, read_config
+from mmseg_moe.engine.schedulers.scale_schedule import scale_schedule
+from mmseg_moe.utils.config import dataset_configs, find_config, read_config
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.paths import CONFIGS
 
+from .model_labels import MODEL_LABELLED_LIST
+
 LENGTH = "train_cfg.max_iters"
+# What checkpoints keep of a command, so that --resume needs nothing repeated.
+_STORED = ("config", "data_root", "max_iters", "amp", "fine_tune", "stage_two_from")
 
 
 @dataclass(frozen=True)
-class Flags:
-    """Checkpoints keep these, so that ``--resume`` needs none repeated."""
+class RunArgs:
+    """What ``train``, ``test`` and the like were given. Most fields are the options of that name.
+
+    Attributes:
+        data: A folder or zip, for which a config is yet to be built.
+        planned_with: The options with which ``config`` was built, if it was.
+    """
 
     config: str | None = None
+    data: str | None = None
+    data_options: DataOptions = field(default_factory=DataOptions)
+    minutes: float | None = None
+    backbone: str | None = None
     data_root: str | None = None
     max_iters: int | None = None
     amp: bool = False
     fine_tune: str | None = None
     stage_two_from: str | None = None
-    options: dict = field(default_factory=dict)
-    wishes: dict = field(default_factory=dict)  # what a data folder's config was planned from
+    cfg_options: dict = field(default_factory=dict)
+    work_dir: str | None = None
+    resume: bool = False
+    launcher: str = "none"
+    planned_with: dict[str, str] = field(default_factory=dict)
+
+    def planning_options(self) -> dict[str, str]:
+        """Those that only a data folder takes, by their names on the command line."""
+        values = {**vars(self.data_options), "minutes": self.minutes, "backbone": self.backbone}
+        return {
+            f"--{key.replace('_', '-')}": repr(value)
+            for key, value in values.items()
+            if value != getattr(DataOptions, key, None)
+        }
 
     def stored(self, work_dir: str | Path) -> dict:
         """A config inside the work directory is named from there, so that the two can move."""
-        paths = {"config": self.config, "data_root": self.data_root}
-        paths = {
-            key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path
-        }
-        if self.config and not os.path.isfile(self.config):  # a shipped config's name
-            del paths["config"]
-        elif self.config and os.path.dirname(str(paths["config"])) == os.path.abspath(work_dir):
-            paths["config"] = f"./{Path(self.config).name}"
-        return {**asdict(self), **paths}
+        stored = {key: getattr(self, key) for key in _STORED}
+        if self.data_root:
+            stored["data_root"] = os.path.abspath(os.path.expanduser(self.data_root))
+        if self.config and os.path.isfile(self.config):  # or else it is a shipped config's name
+            path = Path(os.path.abspath(self.config))
+            is_inside = path.parent == Path(os.path.abspath(work_dir))
+            stored["config"] = f"./{path.name}" if is_inside else str(path)
+        return {**stored, "options": self.cfg_options, "wishes": self.planned_with}
 
-    def over(self, earlier: dict, work_dir: Path) -> "Flags":
-        """These flags, and an earlier command's where these say nothing."""
-        if str(earlier.get("config")).startswith("./"):
-            earlier = {**earlier, "config": str(work_dir / earlier["config"])}
-        copy = work_dir / Path(str(earlier.get("config"))).name
-        if os.path.isabs(gone := str(earlier.get("config"))) and not os.path.exists(gone):
-            earlier = {**earlier, "config": str(copy) if copy.exists() else gone}
-        merged = {**earlier, **{key: value for key, value in asdict(self).items() if value}}
-        kept = earlier.get("options", {}).items()
-        options = {k: v for k, v in kept if not (self.data_root and k.endswith(".data_root"))}
-        options.update(self.options)
+    def continuing(self, stored: dict, work_dir: Path) -> "RunArgs":
+        """These arguments, and an earlier command's ``stored`` ones where these say nothing."""
+        values: dict = {key: getattr(self, key) or stored.get(key) for key in _STORED}
+        if not (self.data_root or os.path.exists(values["data_root"] or "")):
+            values["data_root"] = None  # the project has moved, and its config knows where to
+        config = values["config"]
+        if config and not self.config:
+            copy = work_dir / Path(config).name
+            is_gone = os.path.isabs(config) and not os.path.exists(config)
+            if config.startswith("./") or (is_gone and copy.exists()):
+                values["config"] = str(copy)
+        options = dict(stored.get("options", {}))
+        if self.data_root:
+            options = {key: item for key, item in options.items() if not key.endswith(".data_root")}
         if self.max_iters is not None:
-            merged["max_iters"] = self.max_iters
-            if LENGTH not in self.options:
-                options.pop(LENGTH, None)
-        elif LENGTH in self.options:
-            merged["max_iters"] = None
-        return Flags(**{**merged, "options": options})
+            values["max_iters"] = self.max_iters
+            options.pop(LENGTH, None)
+        elif LENGTH in self.cfg_options:
+            values["max_iters"] = None
+        options.update(self.cfg_options)
+        return replace(self, **values, cfg_options=options, planned_with=stored.get("wishes", {}))
 
 
-def scale_schedule(cfg: Config, max_iters: int) -> None:
-    """Stretch all that is counted in iterations. Our stages are fractions, and follow."""
-    if max_iters < 1:
-        raise InputError(f"--max-iters must be 1 or more, got {max_iters}")
-    if "max_iters" not in (cfg.get("train_cfg") or {}):
-        raise InputError("--max-iters needs a config that counts iterations, not epochs")
-    ratio = max_iters / cfg.train_cfg.max_iters
-
-    def scale(section: dict | None, *keys: str, least: int = 1) -> None:
-        for key in keys:
-            if section and (section.get(key) or 0) > 0:
-                section[key] = max(least, round(section[key] * ratio))
-
-    scale(cfg.train_cfg, "max_iters", "val_interval", "val_begin")
-    hooks = cfg.get("default_hooks") or {}
-    scale(hooks.get("checkpoint"), "interval")
-    if hooks.get("logger"):
-        hooks["logger"].interval = min(hooks["logger"].get("interval", 10), -(-max_iters // 10))
-    for scheduler in as_list(cfg.get("param_scheduler")):
-        # A warm-up of one step would stay at its starting rate for good.
-        scale(scheduler, "begin", least=2)
-        scale(scheduler, "end", least=scheduler.get("begin", 0) + 2)
-        scale(scheduler, "T_max", "step_size", "total_steps")
-        for key in {"milestones", "periods"}.intersection(scheduler):
-            scheduler[key] = [max(1, round(step * ratio)) for step in scheduler[key]]
+def _as_value(value: Value | Sequence[int]) -> Value:
+    if isinstance(value, str):
+        return parse_value(value)
+    return value if isinstance(value, int) else tuple(value)
 
 
-def default_work_dir(config: Path) -> Path:
+def _as_values(entry: Value | list) -> list[Value]:
+    """One class's: a value, a list of them, or ``'A+B'``."""
+    if isinstance(entry, str):
+        entry = entry.split("+")
+    return [*map(_as_value, entry)] if isinstance(entry, list) else [_as_value(entry)]
+
+
+def _as_list(items: str | Sequence) -> list:
+    return [item.strip() for item in items.split(",")] if isinstance(items, str) else list(items)
+
+
+def _data_options(given: dict) -> DataOptions:
+    if "classes" in given:
+        given["classes"] = _as_list(given["classes"])
+    if "mask_values" in given:
+        given["mask_values"] = [_as_values(entry) for entry in _as_list(given["mask_values"])]
+    given["void"] = tuple(map(_as_value, _as_list(given.get("void", ()))))
+    given["mask_suffix"] = given.get("mask_suffix", "").removesuffix(".png")
+    options = DataOptions(**given)
+    if options.exif not in ("auto", "apply", "ignore"):
+        raise InputError(f"--exif takes auto, apply or ignore, not {options.exif!r}")
+    if options.empty not in ("ask", "background", "skip"):
+        raise InputError(f"--empty takes background or skip, not {options.empty!r}")
+    return options
+
+
+def make_args(source: str | Path | None, **options: Any) -> RunArgs:
+    """From a data folder or a config, and a command's options. Those that are ``None`` are unset.
+
+    Options that would do nothing are refused.
+    """
+    options = {
+        key: str(value) if isinstance(value, Path) else value
+        for key, value in options.items()
+        if value is not None
+    }
+    for_data = {
+        key.name: options.pop(key.name) for key in fields(DataOptions) if key.name in options
+    }
+    args = RunArgs(data_options=_data_options(for_data), **options)
+    if args.minutes is not None:
+        if not 0 < args.minutes < 1e6:
+            raise InputError(f"--minutes must be more than 0, got {args.minutes}")
+        args = replace(args, minutes=float(args.minutes))
+    if source and is_data(source):
+        if args.data_root:
+            raise InputError(f"--data-root is for a config, and {source} is a data folder")
+        return replace(args, data=str(source))
+    if source:
+        find_config(source)
+    for option in args.planning_options():
+        raise InputError(
+            f"{option} is for a data folder. With a config, see --max-iters and --cfg-options."
+        )
+    return replace(args, config=str(source) if source else None)
+
+
+def work_dir_for_data(data: str, given: str | None, suffix: str = "") -> Path:
+    """Never inside the data."""
+    root = Path(data).expanduser().resolve()
+    if given is not None:
+        if Path(given).resolve().is_relative_to(root):
+            raise InputError(
+                f"{given} is inside the data, where nothing is written. Choose another --work-dir."
+            )
+        return Path(given)
+    folder = Path("work_dirs", (root.stem if root.is_file() else root.name) + suffix)
+    if folder.resolve().is_relative_to(root):
+        return Path(os.path.relpath(root.parent / folder))
+    return folder
+
+
+def _work_dir_for_config(config: Path) -> Path:
     # Several families have an r18_camvid, so a shipped config's folder is part of the name.
     family = config.parent.name
-    return Path(
-        "work_dirs", family if (CONFIGS / family / "metafile.yaml").exists() else "", config.stem
-    )
+    is_shipped = (CONFIGS / family / "metafile.yaml").exists()
+    return Path("work_dirs", family if is_shipped else "", config.stem)
 
 
-def configure(flags: Flags, work_dir: str | Path | None = None) -> Config:
-    """Read the config and apply the flags. ``--max-iters`` leaves ``--cfg-options`` unscaled."""
-    if flags.config is None:
-        raise InputError("Name a data folder or a config")
-    if flags.max_iters is not None and LENGTH in flags.options:
-        raise InputError(f"Give the length once: --max-iters, or {LENGTH}")
-    cfg = read_config(flags.config)
-    if flags.max_iters is not None:
-        scale_schedule(cfg, flags.max_iters)
-    for dataset in dataset_configs(cfg) if flags.data_root is not None else ():
-        dataset.data_root = flags.data_root
+def apply_cfg_options(cfg: Config, options: dict) -> None:
     try:
-        cfg.merge_from_dict(flags.options)
+        cfg.merge_from_dict(options)
     except (KeyError, TypeError, IndexError) as error:
-        raise InputError(f"--cfg-options do not fit {flags.config}: {error}") from error
-    if flags.amp:
+        raise InputError(f"--cfg-options do not fit {cfg.filename}: {error}") from error
+
+
+def configure(args: RunArgs) -> Config:
+    """Read the config and apply the options. ``--max-iters`` leaves ``--cfg-options`` unscaled."""
+    if args.config is None:
+        raise InputError("Name a data folder or a config")
+    if args.max_iters is not None and LENGTH in args.cfg_options:
+        raise InputError(f"Give the length once: --max-iters, or {LENGTH}")
+    cfg = read_config(args.config)
+    if args.max_iters is not None:
+        scale_schedule(cfg, args.max_iters)
+    if args.data_root is not None:
+        for dataset in dataset_configs(cfg):
+            # The folders that `extend` and `distill` wrote are not the user's data.
+            if dataset.get("ann_file") != MODEL_LABELLED_LIST:
+                dataset.data_root = args.data_root
+    apply_cfg_options(cfg, args.cfg_options)
+    if args.amp:
         use_mixed_precision(cfg)
-    starts = {"fine_tune_from": flags.fine_tune, "stage_two_from": flags.stage_two_from}
-    cfg.update({key: source for key, source in starts.items() if source})
-    cfg.work_dir = str(work_dir or cfg.get("work_dir") or default_work_dir(Path(cfg.filename)))
+    if args.fine_tune:
+        cfg.fine_tune_from = args.fine_tune
+    if args.stage_two_from:
+        cfg.stage_two_from = args.stage_two_from
+    work_dir = args.work_dir or cfg.get("work_dir") or _work_dir_for_config(Path(cfg.filename))
+    cfg.work_dir = str(work_dir)
+    cfg.resume = args.resume or cfg.get("resume", False)
+    cfg.launcher = args.launcher
     return cfg
 
 
-def load_config(
-    name: str | Path,
-    *,
-    data_root: str | Path | None = None,
-    max_iters: int | None = None,
-    work_dir: str | Path | None = None,
-    options: dict | None = None,
-) -> Config:
-    root = None if data_root is None else str(data_root)
-    return configure(Flags(str(name), root, max_iters, options=options or {}), work_dir)
+def load_config(config: str | Path, **options: Any) -> Config:
+    """A config as ``train`` would read it, given these options."""
+    return configure(make_args(config, **options))

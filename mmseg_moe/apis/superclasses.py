@@ -19,7 +19,8 @@ def confusion_matrix(cfg: Config, checkpoint: str | Path) -> tuple[np.ndarray, l
         raise InputError("Clustering needs a classifier")
     runner = build_test_runner(cfg, checkpoint)
     runner.load_or_resume()
-    model, loader = runner.model.eval(), held_out_loader(runner.cfg)
+    model = runner.model.eval()
+    loader = held_out_loader(runner.cfg)
     if loader is None:
         raise InputError("Clustering needs images held out: set the training data's holdout")
     confusion = np.zeros((len(model.classes),) * 2)

@@ -18,7 +18,7 @@ from mmseg_moe.evaluation.threshold_sweep import sweep_classifier
 from mmseg_moe.evaluation.timing import milliseconds
 from mmseg_moe.models import MediatedHead
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.sweep_plot import plot_sweep
 
 from .test import build_test_runner
@@ -30,9 +30,11 @@ def _sweep_head(
     model: EncoderDecoder, loader: DataLoader, thresholds: Sequence[float]
 ) -> list[dict]:
     """The backbone runs once for each image, and the head once for each T."""
-    head, classes = model.decode_head, model.num_classes
+    head = model.decode_head
+    classes = model.num_classes
     counts = np.zeros((len(thresholds), 3, classes), np.int64)
-    contested, timed = np.zeros(len(thresholds)), list[Sequence[Tensor]]()
+    contested = np.zeros(len(thresholds))
+    timed = list[Sequence[Tensor]]()
     for data in loader:
         data = model.data_preprocessor(data)
         features = model.extract_feat(data["inputs"])
@@ -72,7 +74,8 @@ def sweep(
         Output(Path(out, n), source).require_free() for n in ("sweep.json", "sweep.png")
     )
     runner = build_test_runner(cfg, checkpoint)
-    model, loader = runner.model.eval(), runner.test_dataloader
+    model = runner.model.eval()
+    loader = runner.test_dataloader
     runner.call_hook("before_run")  # checks the data
     runner.load_or_resume()
     if getattr(model, "variant", None) == "mediated":

@@ -1,38 +1,66 @@
-"""``train`` and ``test``, from a config to the result."""
+"""``test``: scoring a model on a data folder, or on a config's test data."""
 
 import copy
 from pathlib import Path
+from typing import Any
 
 from mmengine import Config
-from mmseg.registry import RUNNERS
+from mmengine.runner import Runner
 
+from mmseg_moe.autoconfig.scoring_config import scoring_config
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.engine.hooks import ExpertReportHook
-from mmseg_moe.engine.resolve import make_plan
-from mmseg_moe.engine.runner import SafeRunner
+from mmseg_moe.engine.run_state import state_of
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import say, silence
 from mmseg_moe.utils.errors import InputError
 
-from .arguments import Flags
+from .arguments import apply_cfg_options, configure, make_args, work_dir_for_data
+from .context import running_command
 
 
-def build_runner(cfg: Config, flags: Flags | None = None) -> SafeRunner:
-    kind = RUNNERS.get(cfg.get("runner_type") or "SafeRunner")
-    if kind is None:
-        raise InputError(f"There is no runner_type {cfg.runner_type!r}")
-    if not issubclass(kind, SafeRunner):
-        return kind.from_cfg(cfg)
-    return kind.from_plan(make_plan(cfg, flags))
+def test(
+    source: str | Path,
+    model: str | Path,
+    *,
+    tta: bool = False,
+    out: str | Path | None = None,
+    show_dir: str | Path | None = None,
+    show: bool = False,
+    wait_time: float = 2,
+    experts: bool = False,
+    voc_server: str | None = None,
+    **options: Any,
+) -> dict:
+    """Score ``model`` as ``mmseg-moe test`` does, and return the metrics, such as ``mIoU``.
+
+    Args:
+        source: A folder or zip of labelled images, a config file, or a shipped config's name.
+        model: Whatever ``load_model`` takes.
+        **options: The command's other options, such as ``work_dir`` or ``data_root``.
+    """
+    args = make_args(source, **options)
+    with running_command():
+        if args.data:
+            cfg = scoring_config(args.data, model, args.data_options)
+            apply_cfg_options(cfg, args.cfg_options)
+            cfg.work_dir = str(work_dir_for_data(args.data, args.work_dir, "_test"))
+            cfg.launcher = args.launcher
+        else:
+            cfg = configure(args)
+        if show:
+            hook = {"draw": True, "interval": 1, "show": True, "wait_time": wait_time}
+            cfg.default_hooks.visualization = {"type": "SegVisualizationHook", **hook}
+        return run_test(
+            cfg, model, tta=tta, out=out, show_dir=show_dir, experts=experts, voc_server=voc_server
+        )
 
 
-def train(cfg: Config, flags: Flags | None = None) -> SafeRunner:
-    runner = build_runner(cfg, flags)
-    runner.train()
-    return runner
+test.__test__ = False  # type: ignore[attr-defined]  # so that users' tests can import it
 
 
-def build_test_runner(cfg: Config, checkpoint: str | Path) -> SafeRunner:
+def build_test_runner(cfg: Config, checkpoint: str | Path) -> Runner:
     cfg = copy.deepcopy(cfg)
     cfg.update(load_from=str(checkpoint), resume=False)
     cfg.class_order = read_checkpoint(checkpoint).classes
@@ -84,12 +112,15 @@ def run_test(
     if out or show_dir:
         folders = {"label_dir": out and str(out), "overlay_dir": show_dir and str(show_dir)}
         hooks.append({"type": "SavePredictionsHook", **folders})
-    cfg.custom_hooks = hooks + [{"type": "ExpertReportHook"}] * experts
+    if experts:
+        hooks.append({"type": "ExpertReportHook"})
+    cfg.custom_hooks = hooks
     if tta:
         _use_tta(cfg)
     runner = build_test_runner(cfg, checkpoint)
     metrics = runner.test()
-    if report := getattr(runner, "report", None):
+    report = state_of(runner).report
+    if report:
         with silence(cfg.get("log_level") == "ERROR"):
             say(f"Report: {report}")
     for hook in runner.hooks:

@@ -1,153 +1,174 @@
-"""``init`` and ``train``: from the arguments to a config, and on to ``training.run.train``."""
+"""``train`` and ``init``.
+
+A data folder takes one path: ``scan`` indexes it, ``setup_new_model`` and ``build_config`` make a
+config, ``write_config`` puts it in the work directory, and from there it is like any other config.
+"""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from mmseg_moe.autoconfig.builder import Recipe, make_recipe
-from mmseg_moe.autoconfig.config_file import config_text
-from mmseg_moe.autoconfig.model_specs import family_named, family_of
+from mmengine.runner import Runner
+
+from mmseg_moe.autoconfig.builder import build_config
+from mmseg_moe.autoconfig.config_file import write_config
+from mmseg_moe.autoconfig.model_specs import ModelSpec, default_spec, spec_named, spec_of
+from mmseg_moe.autoconfig.new_model import DEFAULT_MINUTES, setup_new_model
 from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
-from mmseg_moe.datasets.index import Description, Reading, describe
+from mmseg_moe.datasets.bands import odd_images
+from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.index import DatasetIndex, scan
+from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.engine.first_rank import on_first_rank
 from mmseg_moe.engine.process_group import start_processes
 from mmseg_moe.engine.resume import find_resume_state
-from mmseg_moe.engine.runner import SafeRunner
+from mmseg_moe.engine.run_state import state_of
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.engine.work_dir import claim_work_dir
 from mmseg_moe.utils.console import say_notes
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 
-from .arguments import Flags, configure
-from .test import train
+from .arguments import RunArgs, configure, make_args, work_dir_for_data
+from .context import running_command
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """What a user may say of a plan. The data and the machine decide the rest."""
+class TrainResult:
+    """A finished run.
 
-    reading: Reading = Reading()
-    minutes: float | None = None
-    backbone: str | None = None
+    Attributes:
+        model: The checkpoint with the best validation score, or else the last one. It is ``None``
+            if the config saves none.
+        scores: That checkpoint's validation metrics, such as ``mIoU``.
+        scored_on: Which data they are from, in words.
+        report: The HTML report, if the run wrote one.
+    """
 
-    def stated(self, **sources: str) -> dict:
-        """By option. ``sources`` go by their last names, as their folders may move."""
-        values = {**vars(self.reading), "minutes": self.minutes, "backbone": self.backbone}
-        defaults = vars(Reading())
-        return {
-            f"--{key.replace('_', '-')}": repr(value)
-            for key, value in values.items()
-            if value not in (defaults.get(key), [])
-        } | {key: os.path.basename(os.path.abspath(path)) for key, path in sources.items()}
-
-
-def plan_data(
-    data: str | Path, wishes: Wishes, fine_tune: str | None = None
-) -> tuple[Description, Recipe]:
-    family = family_named(wishes.backbone) if wishes.backbone else None
-    if fine_tune and not family:
-        stored = stored_config(read_checkpoint(fine_tune))
-        if "decode_head" in stored.get("model", {}):
-            family = family_of(safe_inference_config(stored, fine_tune)["model"])
-    described = describe(data, wishes.reading)
-    return described, make_recipe(described, family, wishes.minutes)
+    work_dir: Path
+    model: Path | None
+    scores: dict[str, float]
+    scored_on: str
+    report: Path | None
 
 
-def write_config(data: str | Path, wishes: Wishes, out: str | Path) -> tuple[Description, Recipe]:
+def train(source: str | Path | None = None, **options: Any) -> TrainResult:
+    """Train on a data folder or by a config, as ``mmseg-moe train`` does.
+
+    Args:
+        source: A folder or zip of labelled images, a config file, or a shipped config's name.
+        **options: The command's options, such as ``work_dir='run'``, ``minutes=5``,
+            ``classes=['background', 'crack']`` or ``cfg_options={'randomness.seed': 1}``.
+    """
+    return run_training(make_args(source, **options), config_for_data)
+
+
+def init(data: str | Path, out: str | Path, **options: Any) -> dict:
+    """Write the config that ``train`` would build for a data folder, and return its variables."""
     output = Output(out).require_free()
     if output.path.suffix != ".py":
         raise InputError(f"--out must end in .py, got {out}")
-    described, recipe = plan_data(data, wishes)
-    output.write(config_text(described, recipe, output.path))
-    return described, recipe
+    args = make_args(data, **options)
+    if not args.data:
+        raise InputError(f"init needs a data folder, and {data} is a config")
+    with running_command():
+        config = config_for_data(args)
+    write_config(config, output)
+    return config
 
 
-def work_dir_for(data: str | Path, given: str | None, suffix: str = "") -> Path:
-    """Never inside the data."""
-    root = Path(data).expanduser().resolve()
-    if given is None:
-        folder = Path("work_dirs", (root.stem if root.is_file() else root.name) + suffix)
-        return (
-            Path(os.path.relpath(root.parent / folder))
-            if folder.resolve().is_relative_to(root)
-            else folder
-        )
-    if Path(given).resolve().is_relative_to(root):
-        raise InputError(
-            f"{given} is inside the data, where nothing is written. Choose another --work-dir."
-        )
-    return Path(given)
+def config_for_data(args: RunArgs) -> dict:
+    spec = _model_spec(args)
+    index = scan_for_training(args)
+    class_map = map_classes(index)
+    say_notes(index.summary() + index.notes)
+    setup = setup_new_model(index, class_map, spec, args.minutes or DEFAULT_MINUTES)
+    return build_config(index, class_map, setup)
 
 
-def run_planned(
-    write: Callable[[Output], None],
-    stated: dict,
-    flags: Flags,
-    work_dir: Path,
-    resume: bool,
-    launcher: str,
-) -> SafeRunner:
-    """Plan once, into the work directory, and train that config. A resumed run keeps its plan.
+def scan_for_training(args: RunArgs) -> DatasetIndex:
+    assert args.data
+    index = scan(args.data, args.data_options)
+    raise_problems(index.problems + odd_images(index))
+    return index
+
+
+def _model_spec(args: RunArgs) -> ModelSpec:
+    if args.backbone:
+        return spec_named(args.backbone)
+    if args.fine_tune:
+        stored = stored_config(read_checkpoint(args.fine_tune))
+        if "decode_head" in stored.get("model", {}):
+            return spec_of(safe_inference_config(stored, args.fine_tune)["model"]) or default_spec()
+    return default_spec()
+
+
+def run_training(args: RunArgs, build: Callable[[RunArgs], dict]) -> TrainResult:
+    """Claim the work directory, settle on a config, and train it.
 
     Args:
-        write: Makes the plan, and writes it as a config.
-        stated: The wishes behind the plan. ``flags.data_root`` is the data.
+        build: Builds the config for ``args.data``. A resumed run keeps the one that it has.
     """
-
-    def config_flags() -> Flags:
-        if earlier := find_resume_state(work_dir) if resume else None:
-            before = earlier.flags.get("wishes", {})
-            if changed := [key for key in stated if stated[key] != before.get(key)]:
-                raise InputError(
-                    f"{changed[0]} cannot change on --resume: the run's plan was made "
-                    "without it. --max-iters changes its length, and another --work-dir "
-                    "starts afresh."
-                )
-            return flags.over(earlier.flags, work_dir)
-        output = Output.beside(work_dir / "config.py", "config")
-        write(output)
-        return replace(flags, config=str(output.path), data_root=None, wishes=stated)
-
-    start_processes(launcher)
-    with claim_work_dir(work_dir, resume):
-        flags = on_first_rank(config_flags)
-        cfg = configure(flags, work_dir)
-        cfg.update(resume=resume, launcher=launcher)
-        return train(cfg, flags)
-
-
-def train_data(
-    data: str,
-    wishes: Wishes,
-    flags: Flags,
-    work_dir: str | None,
-    resume: bool = False,
-    launcher: str = "none",
-) -> SafeRunner:
-    def write(output: Output) -> None:
-        described, recipe = plan_data(data, wishes, flags.fine_tune)
-        say_notes(described.found.notes)
-        output.write(config_text(described, recipe, output.path, output.stamp))
-
-    flags = replace(flags, config=None, data_root=data)
-    return run_planned(
-        write, wishes.stated(), flags, work_dir_for(data, work_dir), resume, launcher
-    )
-
-
-def train_config(
-    flags: Flags, work_dir: str | None, resume: bool = False, launcher: str = "none"
-) -> SafeRunner:
-    if flags.config is None and not (resume and work_dir):
+    dist_cfg = None
+    if args.data:
+        work_dir = work_dir_for_data(args.data, args.work_dir)
+        args = replace(args, planned_with={**args.planning_options(), **args.planned_with})
+    elif args.config:
+        cfg = configure(args)
+        work_dir = Path(cfg.work_dir)
+        dist_cfg = (cfg.get("env_cfg") or {}).get("dist_cfg")
+        args = replace(args, resume=cfg.resume)
+    elif args.resume and args.work_dir:
+        work_dir = Path(args.work_dir)
+    else:
         raise InputError("Name a data folder or a config, or pass --resume and --work-dir")
-    cfg = configure(flags, work_dir) if flags.config else None
-    folder, resume = Path(work_dir or cfg.work_dir), resume or cfg.get("resume", False)  # type: ignore[union-attr]
-    start_processes(launcher, cfg and (cfg.get("env_cfg") or {}).get("dist_cfg"))
-    with claim_work_dir(folder, resume):
-        if earlier := find_resume_state(folder) if resume else None:
-            flags = flags.over(earlier.flags, folder)
-        cfg = configure(flags, folder)
-        cfg.update(resume=resume, launcher=launcher)
-        return train(cfg, flags)
+    args = replace(args, work_dir=str(work_dir))
+
+    start_processes(args.launcher, dist_cfg)
+    with running_command(), claim_work_dir(work_dir, args.resume):
+        earlier = find_resume_state(work_dir) if args.resume else None
+        if earlier:
+            _require_same_plan(args, earlier.args)
+            args = replace(args, data_root=args.data or args.data_root)
+            args = args.continuing(earlier.args, work_dir)
+        elif args.data:
+            args = replace(args, config=on_first_rank(lambda: _write_config(build(args), work_dir)))
+        runner = build_runner(configure(args), args.stored(work_dir), earlier)
+        runner.train()
+        return on_first_rank(lambda: result_of(runner))
+
+
+def _write_config(config: dict, work_dir: Path) -> str:
+    output = Output.beside(work_dir / "config.py", "config")
+    write_config(config, output, replaceable=True)
+    return str(output.path)
+
+
+def _require_same_plan(args: RunArgs, stored: dict) -> None:
+    before = {"PHOTOS": args.planned_with.get("PHOTOS")}  # format 2 did not record them
+    before.update(stored.get("wishes", {}))
+    for option, value in args.planned_with.items():
+        if value != before.get(option):
+            raise InputError(
+                f"{option} cannot change on --resume: the run's config was built without it. "
+                "--max-iters changes its length, and another --work-dir starts afresh."
+            )
+
+
+def last_name(path: str | Path) -> str:
+    """What identifies an input on ``--resume``, since a project may move."""
+    return os.path.basename(os.path.abspath(path))
+
+
+def result_of(runner: Runner) -> TrainResult:
+    work_dir = Path(runner.cfg.work_dir)
+    report = state_of(runner).report
+    if not (best_checkpoints(work_dir) or run_checkpoints(work_dir)):
+        return TrainResult(work_dir, None, {}, "", report)
+    chosen = read_checkpoint(work_dir)
+    scores = chosen.meta.get("scores", {})
+    return TrainResult(work_dir, chosen.path, scores, chosen.meta.get("scored_on", ""), report)

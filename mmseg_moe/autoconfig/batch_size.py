@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from mmengine.device import get_device
+
 from mmseg_moe.layers.vision_transformer import PATCH
 
 from .scale import Scale
@@ -10,7 +12,7 @@ WANTED_STEPS = 1500
 
 
 class BatchShape(NamedTuple):
-    """``on_object`` is how often a crop seeks out a class: a small one holds few by chance."""
+    """``on_object`` is how often a crop is placed on a class: a small one holds few by chance."""
 
     size: int
     crop: int
@@ -26,23 +28,26 @@ class BatchShape(NamedTuple):
 
 
 # From the usual to the smallest, each about half of the one before.
-STORED = (
+ON_STORED_FEATURES = (
     BatchShape(6, 16 * PATCH, 0.2),
     BatchShape(4, 14 * PATCH, 0.4),
     BatchShape(4, 10 * PATCH, 0.6),
 )
-LIVE = (BatchShape(4, 256, 0.2), BatchShape(4, 192, 0.4), BatchShape(4, 128, 0.6))
-GPU = BatchShape(8, 28 * PATCH, 0.2)
+ON_IMAGES = (BatchShape(4, 256, 0.2), BatchShape(4, 192, 0.4), BatchShape(4, 128, 0.6))
+ON_A_GPU = BatchShape(8, 28 * PATCH, 0.2)
 
 
-def choices(scale: Scale, *, stored: bool, tuned: bool, on_gpu: bool) -> list[BatchShape]:
-    if on_gpu:
-        return [GPU.within(scale)]
-    ladder = [batch.within(scale) for batch in (STORED if stored else LIVE)]
-    usual = ladder[0]._replace(crop=336).within(scale) if tuned else ladder[0]
-    if not stored and usual.crop <= LIVE[-1].crop:
+def batch_choices(scale: Scale, *, stores_features: bool, tunes: bool) -> list[BatchShape]:
+    """From the largest to the smallest."""
+    if get_device() == "cuda":
+        return [ON_A_GPU.within(scale)]
+    ladder = [
+        batch.within(scale) for batch in (ON_STORED_FEATURES if stores_features else ON_IMAGES)
+    ]
+    usual = ladder[0]._replace(crop=336).within(scale) if tunes else ladder[0]
+    if not stores_features and usual.crop <= ON_IMAGES[-1].crop:
         return [usual._replace(size=8)]
-    return [usual] if tuned else [usual, *(b for b in ladder if b.pixels < usual.pixels)]
+    return [usual] if tunes else [usual, *(b for b in ladder if b.pixels < usual.pixels)]
 
 
 def largest_in_time(batches: list[BatchShape], steps: float) -> BatchShape:

@@ -16,12 +16,15 @@ DINOV2_BASE_BYTES = 10e9  # to tune it on eight 392² crops
 
 
 @dataclass(frozen=True)
-class Family:
-    """Attributes:
-    base: The shipped config that it inherits from.
-    multiple: What an image's sides are rounded to.
-    enlargement: How far an image may be enlarged.
-    model: Changes to the base's model.
+class ModelSpec:
+    """A kind of model.
+
+    Attributes:
+        base: The shipped config that it inherits from.
+        multiple: What an image's sides are rounded to.
+        enlargement: How far an image may be enlarged.
+        foundation: Whether its backbone is good enough to stay frozen.
+        model: Changes to the base's model.
     """
 
     base: str
@@ -31,18 +34,18 @@ class Family:
     model: dict = field(default_factory=dict)
 
 
-DINOV2 = Family("_base_/frozen_dinov2.py", 28, 2.0, foundation=True)
-FAMILIES = {
+DINOV2 = ModelSpec("_base_/frozen_dinov2.py", 28, 2.0, foundation=True)
+SPECS = {
     "dinov2-small": DINOV2,
-    "mixture": Family("_base_/mixture.py", 28, 2.0, foundation=True),
-    "r18": Family("_base_/own_data.py", 16, 1.5),
-    "r18-fast": Family("_base_/student.py", 16, 1.5),
-    "tiny": Family("_base_/tiny.py", 4, 1.0),
+    "mixture": ModelSpec("_base_/mixture.py", 28, 2.0, foundation=True),
+    "r18": ModelSpec("_base_/own_data.py", 16, 1.5),
+    "r18-fast": ModelSpec("_base_/student.py", 16, 1.5),
+    "tiny": ModelSpec("_base_/tiny.py", 4, 1.0),
 }
 NAMES = ("dinov2-small", "dinov2-base", "mixture", "r18", "r18-fast", "tiny")
 
 
-def _dinov2(arch: str | dict, weights: str | None = None) -> Family:
+def _dinov2(arch: str | dict, weights: str | None = None) -> ModelSpec:
     shape = ARCHS[arch] if isinstance(arch, str) else arch
     backbone: dict = {"arch": arch}
     if weights:
@@ -51,7 +54,7 @@ def _dinov2(arch: str | dict, weights: str | None = None) -> Family:
     return replace(DINOV2, model={"backbone": backbone, "decode_head": head})
 
 
-def default_family() -> Family:
+def default_spec() -> ModelSpec:
     """DINOv2-B on a GPU that tunes it quickly and has the memory. Otherwise DINOv2-S."""
     is_fast = get_device() == "cuda" and supports_bf16("cuda")
     if is_fast and torch.cuda.mem_get_info()[0] >= DINOV2_BASE_BYTES:
@@ -59,10 +62,10 @@ def default_family() -> Family:
     return DINOV2
 
 
-def family_named(name: str) -> Family:
+def spec_named(name: str) -> ModelSpec:
     """One of ``NAMES``, or a DINOv2 by its Hub name or folder."""
-    if name in FAMILIES:
-        return FAMILIES[name]
+    if name in SPECS:
+        return SPECS[name]
     if name == "dinov2-base":
         return _dinov2("base")
     if "/" not in name and not Path(name).is_dir():
@@ -72,18 +75,19 @@ def family_named(name: str) -> Family:
     return _dinov2(*resolve(name))
 
 
-def family_of(model: dict) -> Family | None:
+def spec_of(model: dict) -> ModelSpec | None:
     """That of a stored model, once vetted, to fine-tune it."""
-    backbone, head = model["backbone"], model["decode_head"]
+    backbone = model["backbone"]
+    head = model["decode_head"]
     if head["type"] == "ExtendedHead":
         raise InputError("A model that `extend` grew cannot be fine-tuned. Extend it again.")
     if any(part["type"] == "DINOv2" for part in find_typed_dicts(backbone)):
         parts = copy.deepcopy({"backbone": backbone, "decode_head": head})
         for part in find_typed_dicts(parts):
             part.pop("tuned_blocks", None)  # the plan decides that afresh
-        base = FAMILIES["mixture"] if head["type"] == "UnlikeExpertsHead" else DINOV2
+        base = SPECS["mixture"] if head["type"] == "UnlikeExpertsHead" else DINOV2
         return replace(base, model={key: {"_delete_": True, **part} for key, part in parts.items()})
     by_stages = {4: "r18", 3: "r18-fast", 2: "tiny"}
     if backbone.get("type") == "ResNet" and backbone.get("num_stages", 4) in by_stages:
-        return FAMILIES[by_stages[backbone.get("num_stages", 4)]]
+        return SPECS[by_stages[backbone.get("num_stages", 4)]]
     return None

@@ -4,17 +4,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mmseg_moe.datasets.index import Description
+from mmseg_moe.datasets.bands import common_kind
+from mmseg_moe.datasets.class_mapping import ClassMap
+from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.io.tiff import geotiff_tags
 from mmseg_moe.datasets.transforms.resize import ResizeRule
 
-from .model_specs import Family
+from .model_specs import ModelSpec
 
 # In pixels at the model's scale. A thing's width is twice its area over its outline.
-WANTED_WIDTH, ERASED_WIDTH = 8.0, 2.5
+WANTED_WIDTH = 8.0
+ERASED_WIDTH = 2.5
 # The side of a square of the same area.
-SMALLEST_SIDE, MIN_SIDE, MAX_SIDE = 224, 392, 672
-TILE_SIDE, WINDOW = 256, 560
+SMALLEST_SIDE = 224
+MIN_SIDE = 392
+MAX_SIDE = 672
+TILE_SIDE = 256
+WINDOW = 560
 
 
 @dataclass(frozen=True)
@@ -23,15 +29,15 @@ class Scale:
 
     Attributes:
         native: The side of a square as large as the median image.
-        least: The share of this scale's pixels that a short budget must leave.
+        min_share: The share of this scale's pixels that a short budget must leave.
     """
 
     area: int | None
     factor: float | None
     multiple: int
     native: float
-    least: float
-    reason: str
+    min_share: float = 1
+    reason: str = ""
 
     @property
     def step(self) -> dict:
@@ -54,17 +60,23 @@ class Scale:
         )
 
     def reduced(self, share: float) -> "Scale":
-        share = max(share, self.least)
+        share = max(share, self.min_share)
         if share >= 1 or not self.area:
             return self
         reason = f"{self.reason}; less than that, to fit the time"
         return replace(self, area=int(round(self.area * share, -3)), reason=reason)
 
 
-def _relative_widths(data: Description) -> tuple[np.ndarray, np.ndarray]:
+def median_size(index: DatasetIndex) -> tuple[int, ...]:
+    sizes = sorted((stats.size for stats in index.splits["train"]), key=np.prod)
+    return sizes[len(sizes) // 2]
+
+
+def _relative_widths(index: DatasetIndex, class_map: ClassMap) -> tuple[np.ndarray, np.ndarray]:
     """Each class's usual width: as a share of its image's side, and in pixels."""
-    train = data.splits["train"]
-    (pixels, outlines), sides = data.by_class(train), np.sqrt([np.prod(f.size) for f in train])
+    train = index.splits["train"]
+    pixels, outlines = class_map.areas_and_outlines(train)
+    sides = np.sqrt([np.prod(f.size) for f in train])
     widths = np.where(outlines > 0, 2 * pixels / np.maximum(outlines, 1), np.nan)
     seen = np.isfinite(widths).sum(0) >= min(2, len(train))
     if not seen.any():
@@ -72,35 +84,35 @@ def _relative_widths(data: Description) -> tuple[np.ndarray, np.ndarray]:
     return np.nanmedian(widths[:, seen] / sides[:, None], 0), np.nanmedian(widths[:, seen], 0)
 
 
-def choose_scale(data: Description, family: Family) -> Scale:
-    sizes = [item.size for item in data.splits["train"]]
-    native, (relative, widths) = (
-        float(np.median(np.sqrt(np.prod(sizes, 1)))),
-        _relative_widths(data),
-    )
+def choose_scale(index: DatasetIndex, class_map: ClassMap, spec: ModelSpec) -> Scale:
+    sizes = [item.size for item in index.splits["train"]]
+    native = float(np.median(np.sqrt(np.prod(sizes, 1))))
+    relative, widths = _relative_widths(index, class_map)
     thin = float(np.quantile(relative, 0.25, method="lower"))
-    largest = max(family.enlargement * native, SMALLEST_SIDE * family.foundation)
+    largest = spec.enlargement * native
+    if spec.foundation:
+        largest = max(largest, SMALLEST_SIDE)
     side = min(float(np.clip(WANTED_WIDTH / thin, MIN_SIDE, MAX_SIDE)), largest)
-    things = f"the thinner things are {thin * native:.0f} px wide in a usual image"
+    things = f"thin objects are about {thin * native:.0f} px wide"
 
     # One rare speck among many classes must not decide it.
     finest = float(np.quantile(relative, 0.1, method="lower"))
     if finest * MAX_SIDE < ERASED_WIDTH and native > 1.3 * MAX_SIDE:
         width = float(np.quantile(widths, 0.1, method="lower"))
         factor = round(float(np.clip(WANTED_WIDTH / width, MAX_SIDE / native, 1)), 2)
-        reason = f"in windows, because shrinking would erase things {width:.0f} px wide"
-        return Scale(None, factor, family.multiple, native, 1, reason)
+        reason = f"in windows, because shrinking would erase objects {width:.0f} px wide"
+        return Scale(None, factor, spec.multiple, native, 1, reason)
     tiles = len(set(sizes)) == 1 and sizes[0][0] == sizes[0][1] <= TILE_SIDE
-    measured = data.kind not in (None, (1, "8-bit")) and len(set(sizes)) == 1
-    if tiles or measured or geotiff_tags(data.facts[0].sample.image):
+    measured = common_kind(index) not in (None, (1, "8-bit")) and len(set(sizes)) == 1
+    if tiles or measured or geotiff_tags(index.samples[0].sample.image):
         reason = f"by one factor, as for tiles of a larger scene; {things}"
-        return Scale(None, round(side / native, 3), family.multiple, native, 1, reason)
-    least = min(1, max(SMALLEST_SIDE * 1.4, ERASED_WIDTH / finest) ** 2 / side**2)
+        return Scale(None, round(side / native, 3), spec.multiple, native, 1, reason)
+    min_share = min(1, max(SMALLEST_SIDE * 1.4, ERASED_WIDTH / finest) ** 2 / side**2)
     return Scale(
         int(round(side**2, -2)) or 100,
         None,
-        family.multiple,
+        spec.multiple,
         native,
-        least,
-        f"whole, whatever their size; {things}",
+        min_share,
+        f"to one area, whatever their size; {things}",
     )

@@ -23,8 +23,9 @@ from mmseg_moe.engine.optimizers.fused_groups import can_fuse, fused_groups
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
+from mmseg_moe.utils.cache import cache_folder, text_digest
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import atomic_write, cache_folder, text_digest
+from mmseg_moe.utils.files import atomic_write
 from mmseg_moe.utils.machine import synchronize
 
 TRIAL_SIDE = 336

@@ -1,24 +1,35 @@
 """Sharing a number of minutes among the backbone, the steps and validation."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from mmengine.device import get_device
+from mmengine.dist import get_world_size
 
-from mmseg_moe.datasets.index import Description
+from mmseg_moe.datasets.analysis.sample_stats import SampleStats
+from mmseg_moe.datasets.bands import common_kind
+from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.engine.loader_defaults import default_workers
 from mmseg_moe.engine.loops.device_crops import memory_for_images
 from mmseg_moe.utils.machine import available_cores
 
-from .batch_size import BatchShape
+from .batch_size import BatchShape, largest_in_time
 from .scale import Scale
-from .speed import Speed
+from .speed import Speed, measure_speed
 
 USABLE = 0.9  # the rest is slack, for a machine whose speed varies
-START_SECONDS, SURVEY_SECONDS_PER_MEGAPIXEL = 18, 0.012  # importing, planning, saving, the report
-STORE_SHARE, EXTRA_VIEWS_SHARE, VALIDATION_SHARE = 0.4, 0.22, 0.15
-VALIDATIONS, MIN_VALIDATED = 3, 8
-MAX_VIEWS, MAX_EPOCHS, MIN_STEPS = 8, 600, 20
+START_SECONDS = 18  # importing, planning, saving and the report
+SCAN_SECONDS_PER_MEGAPIXEL = 0.012
+STORE_SHARE = 0.4
+EXTRA_VIEWS_SHARE = 0.22
+VALIDATION_SHARE = 0.15
+VALIDATIONS = 3
+MIN_VALIDATED = 8
+MAX_VIEWS = 8
+MAX_EPOCHS = 600
+MIN_STEPS = 20
 LOOP_SECONDS = 0.012  # for each step: hooks, the scheduler and cutting crops
 READ_SECONDS_PER_MEGAPIXEL = 0.025
 # On a GPU: starting CUDA, recording the graph, and saving a large tuned model.
@@ -30,8 +41,39 @@ GPU_MAX_EPOCHS = 400
 GPU_MAX_ZOOM = 1.5
 
 
+@dataclass(frozen=True)
+class Workload:
+    """What there is to do.
+
+    Attributes:
+        images: How many are trained on.
+        stores_features: See ``TrainingSetup``.
+    """
+
+    index: DatasetIndex
+    classes: int
+    images: int
+    stores_features: bool
+    max_validated: int | None = None
+
+    @property
+    def val(self) -> list[SampleStats]:
+        """One image stands in where there is no validation, to keep the estimates simple."""
+        return self.index.splits["val"][: self.max_validated] or self.index.samples[:1]
+
+    @property
+    def megapixels(self) -> float:
+        return _megapixels(self.index.splits["train"])
+
+
 class TimeBudget(NamedTuple):
-    """The time allows ``possible`` steps, and ``validated`` validation images."""
+    """How the time is spent.
+
+    Attributes:
+        possible: How many steps there is time for.
+        views: How many augmented images have their features stored.
+        validated: How many images each validation scores.
+    """
 
     steps: int
     possible: float
@@ -40,31 +82,31 @@ class TimeBudget(NamedTuple):
     reason: str
     validations: int = VALIDATIONS
 
+    def describe(self, minutes: float) -> str:
+        return f"{minutes:.3g} min gives {self.steps} steps: {self.reason}"
 
-def _megapixels(facts: list) -> float:
-    return float(np.mean([np.prod(item.size) for item in facts])) / 1e6
+
+def _megapixels(samples: list[SampleStats]) -> float:
+    return float(np.mean([np.prod(stats.size) for stats in samples])) / 1e6
 
 
-def usable_seconds(data: Description, minutes: float, on_gpu: bool = False) -> float:
-    fixed = START_SECONDS + SURVEY_SECONDS_PER_MEGAPIXEL * len(data.facts) * _megapixels(data.facts)
-    if on_gpu:
+def _usable_seconds(work: Workload, minutes: float) -> float:
+    samples = work.index.samples
+    fixed = START_SECONDS + SCAN_SECONDS_PER_MEGAPIXEL * len(samples) * _megapixels(samples)
+    if get_device() == "cuda":
         fixed += GPU_START_SECONDS
     return max(USABLE * 60 * minutes - fixed, 20 * minutes)
 
 
-def _view_seconds(data: Description, speed: Speed, pixels: float, processes: int) -> float:
-    reading = READ_SECONDS_PER_MEGAPIXEL * _megapixels(data.splits["train"])
-    return (speed.storing(1.05 * pixels) + reading) / processes
+def _view_seconds(work: Workload, speed: Speed, pixels: float) -> float:
+    reading = READ_SECONDS_PER_MEGAPIXEL * work.megapixels
+    return (speed.storing(1.05 * pixels) + reading) / get_world_size()
 
 
-def fit_scale(
-    data: Description, scale: Scale, speed: Speed, seconds: float, processes: int
-) -> Scale:
+def _reduce_scale(work: Workload, scale: Scale, speed: Speed, seconds: float) -> Scale:
     """Smaller, where the backbone could not otherwise see every image once."""
     for share in np.linspace(1, 0.1, 19):
-        cost = len(data.splits["train"]) * _view_seconds(
-            data, speed, share * scale.pixels, processes
-        )
+        cost = work.images * _view_seconds(work, speed, share * scale.pixels)
         if cost <= 0.98 * STORE_SHARE * seconds:  # the area will be rounded
             break
     return scale.reduced(float(share))
@@ -82,71 +124,79 @@ def _steps(seconds: float, step: float, useful_pixels: float, batch: BatchShape)
     return _rounded(seconds / step), f"{1000 * step:.0f} ms each here"
 
 
-def allocate_time(
-    data: Description,
-    scale: Scale,
-    speed: Speed,
-    seconds: float,
-    *,
-    batch: BatchShape,
-    stored: bool,
-    processes: int,
-    images: int,
+def _mean_val_pixels(work: Workload, scale: Scale) -> float:
+    return float(np.mean([np.prod(scale.size_for(*stats.size)) for stats in work.val]))
+
+
+def allocate_cpu_time(
+    work: Workload, scale: Scale, batch: BatchShape, speed: Speed, seconds: float
 ) -> TimeBudget:
-    """For a CPU. ``images`` is the number trained on."""
-    val, classes = data.splits["val"], len(data.classes)
-    reading = READ_SECONDS_PER_MEGAPIXEL * _megapixels(data.splits["train"])
-    val_pixels = float(np.mean([np.prod(scale.size_for(*item.size)) for item in val]))
-    scoring = (READ_SECONDS_PER_MEGAPIXEL + 0.02 + 0.002 * classes) * _megapixels(val)
-    passes = 1 + 0.12 * (VALIDATIONS - 1) if stored else VALIDATIONS
-    each = (passes * speed.predicting(val_pixels) + VALIDATIONS * scoring) / processes
-    validated = min(
-        len(val),
-        max(int(VALIDATION_SHARE * seconds / each), MIN_VALIDATED * (each < 0.05 * seconds), 1),
-    )
+    processes = get_world_size()
+    scoring = (READ_SECONDS_PER_MEGAPIXEL + 0.02 + 0.002 * work.classes) * _megapixels(work.val)
+    passes = 1 + 0.12 * (VALIDATIONS - 1) if work.stores_features else VALIDATIONS
+    predicting = speed.predicting(_mean_val_pixels(work, scale))
+    each = (passes * predicting + VALIDATIONS * scoring) / processes
+    min_validated = MIN_VALIDATED if each < 0.05 * seconds else 1
+    validated = min(len(work.val), max(int(VALIDATION_SHARE * seconds / each), min_validated))
     left = max(seconds - validated * each, 0.3 * seconds)
 
-    views, step = 0, speed.step + LOOP_SECONDS
-    if stored:
+    views = 0
+    step = speed.step + LOOP_SECONDS
+    if work.stores_features:
         view_pixels = min(scale.pixels, (scale.window or math.inf) ** 2)
-        cost = _view_seconds(data, speed, view_pixels, processes)
-        cover = images * math.ceil(scale.pixels / view_pixels)
-        views = max(min(cover, int(STORE_SHARE * seconds / cost)), 1)
-        views = max(views, cover * min(MAX_VIEWS, int(EXTRA_VIEWS_SHARE * seconds / cost / cover)))
+        cost = _view_seconds(work, speed, view_pixels)
+        one_pass = work.images * math.ceil(scale.pixels / view_pixels)
+        extra_passes = min(MAX_VIEWS, int(EXTRA_VIEWS_SHARE * seconds / cost / one_pass))
+        affordable = min(one_pass, int(STORE_SHARE * seconds / cost))
+        # Every image is seen, even if that takes longer than the budget.
+        views = max(work.images, affordable, one_pass * extra_passes)
         left = max(left - views * cost, 0.2 * seconds)
     else:
-        step += batch.size * (reading + 0.004)
-    steps, reason = _steps(left, step, MAX_EPOCHS * images * scale.pixels / processes, batch)
+        step += batch.size * (READ_SECONDS_PER_MEGAPIXEL * work.megapixels + 0.004)
+    steps, reason = _steps(left, step, MAX_EPOCHS * work.images * scale.pixels / processes, batch)
+    if work.stores_features and views * cost > 0.8 * seconds:
+        reason += f"; seeing every image once takes {views * cost / 60:.1f} min besides"
     return TimeBudget(steps, left / step, views, validated, reason)
 
 
 def allocate_gpu_time(
-    data: Description,
-    scale: Scale,
-    speed: Speed,
-    seconds: float,
-    *,
-    batch: BatchShape,
-    processes: int,
-    images: int,
+    work: Workload, scale: Scale, batch: BatchShape, speed: Speed, seconds: float
 ) -> TimeBudget:
-    val = data.splits["val"]
-    reading = READ_SECONDS_PER_MEGAPIXEL * _megapixels(data.splits["train"])
+    processes = get_world_size()
+    reading = READ_SECONDS_PER_MEGAPIXEL * work.megapixels
     step = max(speed.step + GPU_LOOP_SECONDS, GPU_PYTHON_SECONDS)
-    bytes_per_pixel = 4 if data.kind is None else 4 * data.kind[0] + 1
-    held_pixels = min(1e6 * _megapixels(data.splits["train"]), GPU_MAX_ZOOM**2 * scale.pixels)
-    if images * held_pixels * bytes_per_pixel <= memory_for_images():
-        seconds -= images * reading / min(available_cores(), 4)
+    kind = common_kind(work.index)
+    bytes_per_pixel = 4 if kind is None else 4 * kind[0] + 1
+    held_pixels = min(1e6 * work.megapixels, GPU_MAX_ZOOM**2 * scale.pixels)
+    if work.images * held_pixels * bytes_per_pixel <= memory_for_images():
+        seconds -= work.images * reading / min(available_cores(), 4)
     else:
         step = max(step, batch.size * (reading + 0.008) / max(default_workers(training=True), 1))
-    pixels = GPU_MAX_EPOCHS * images * scale.pixels / processes
+    pixels = GPU_MAX_EPOCHS * work.images * scale.pixels / processes
     training = step * _steps(seconds, step, pixels, batch)[0]
     validations = int(np.clip(training // GPU_SECONDS_PER_VALIDATION, 1, VALIDATIONS))
 
-    val_pixels = float(np.mean([np.prod(scale.size_for(*item.size)) for item in val]))
-    scoring = speed.predicting(val_pixels) + 0.01 + READ_SECONDS_PER_MEGAPIXEL * _megapixels(val)
+    predicting = speed.predicting(_mean_val_pixels(work, scale))
+    scoring = predicting + 0.01 + READ_SECONDS_PER_MEGAPIXEL * _megapixels(work.val)
     each = validations * scoring / processes
-    validated = min(len(val), max(int(VALIDATION_SHARE * seconds / each), MIN_VALIDATED))
+    validated = min(len(work.val), max(int(VALIDATION_SHARE * seconds / each), MIN_VALIDATED))
     left = max(seconds - validated * each, 1)
     steps, reason = _steps(left, step, pixels, batch)
     return TimeBudget(steps, left / step, 0, validated, reason, validations)
+
+
+def fit_to_time(
+    work: Workload, model: dict, scale: Scale, batches: list[BatchShape], minutes: float
+) -> tuple[Scale, BatchShape, TimeBudget]:
+    """Time ``model`` here, and choose among ``batches``, which start with the largest."""
+    seconds = _usable_seconds(work, minutes)
+    batch = batches[0]
+    speed = measure_speed(model, batch.size, batch.crop)
+    if get_device() == "cuda":
+        return scale, batch, allocate_gpu_time(work, scale, batch, speed, seconds)
+    if work.stores_features:
+        scale = _reduce_scale(work, scale, speed, seconds)
+    batch = largest_in_time(batches, allocate_cpu_time(work, scale, batch, speed, seconds).possible)
+    if batch != batches[0]:
+        speed = speed._replace(step=measure_speed(model, batch.size, batch.crop).step)
+    return scale, batch, allocate_cpu_time(work, scale, batch, speed, seconds)

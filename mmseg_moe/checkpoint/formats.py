@@ -22,11 +22,11 @@ from mmengine.runner import CheckpointLoader
 from torch import Tensor
 
 from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 
 from .locate import locate_checkpoint
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _METADATA_KEY = "mmseg_moe"
 
 
@@ -147,20 +147,21 @@ def _read_file(path: Path) -> dict:
         content["state_dict"] = {_without_wrappers(k): t for k, t in content["state_dict"].items()}
     except (PermissionError, MemoryError):
         raise
-    except Exception as error:  # a damaged file can raise nearly anything
+    except Exception as error:  # pickle documents that a damaged file may raise nearly anything
         # torch's own message goes on to advise unsafe loading.
         lines = (line for line in str(error).splitlines() if "Unsupported" in line)
         cause = next(lines, first_line(error)).split(". ")[0].strip()
         raise DamagedCheckpoint(
             f"{path} is damaged, or holds more than weights and plain data: {cause}"
         ) from error
-    if broken := broken_keys(content["state_dict"]):
+    broken = broken_keys(content["state_dict"])
+    if broken:
         raise DamagedCheckpoint(f"{path} is damaged: {broken[0]} is not finite")
     return content
 
 
 def read_checkpoint(name: str | Path) -> Checkpoint:
-    """Format 2 only added to ``meta``, so both versions are read alike."""
+    """Each format has only added to ``meta``, so all are read alike."""
     path = locate_checkpoint(name)
     checkpoint = Checkpoint(str(name), path, _read_file(path))
     version = checkpoint.meta.get("mmseg_moe_format", 1)

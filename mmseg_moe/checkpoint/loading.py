@@ -57,9 +57,10 @@ def _moved(key: str, policy: LoadPolicy) -> str | None:
 
 def _keys(model: nn.Module, roles: Sequence[Role]) -> set[str]:
     keys = {key for role in roles for key in keys_with_role(model, role)}
-    for name, head in model.named_modules() if Role.SCORE in roles else ():
-        if isinstance(head, BaseDecodeHead) and hasattr(head, "conv_seg"):  # MMSeg's own heads
-            keys.update(head.conv_seg.state_dict(prefix=f"{name}.conv_seg."))
+    if Role.SCORE in roles:
+        for name, head in model.named_modules():
+            if isinstance(head, BaseDecodeHead) and hasattr(head, "conv_seg"):  # MMSeg's own heads
+                keys.update(head.conv_seg.state_dict(prefix=f"{name}.conv_seg."))
     return keys
 
 
@@ -84,7 +85,8 @@ def fitted_state(
         config: What the model was built from.
         classes: Those of the data that it is about to see.
     """
-    own, fresh = model.state_dict(), _keys(model, policy.fresh)
+    own = model.state_dict()
+    fresh = _keys(model, policy.fresh)
     renamed = {_moved(key, policy): tensor for key, tensor in checkpoint.state.items()}
     found = {key: tensor for key, tensor in renamed.items() if key and key not in fresh}
     for key in _keys(model, policy.widened).intersection(found):

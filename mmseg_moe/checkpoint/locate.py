@@ -4,18 +4,16 @@ import os
 import re
 from pathlib import Path
 from urllib.parse import urlparse
-from urllib.request import urlopen
 
 import torch
 from mmengine.runner import get_external_models, get_mmcls_models, get_torchvision_models
 
-from mmseg_moe.utils.console import track
+from mmseg_moe.utils.cache import cache_folder, text_digest
 from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import atomic_write, cache_folder, file_digest, text_digest
+from mmseg_moe.utils.files import atomic_write, file_digest
 from mmseg_moe.utils.paths import ZOO
 
 PUBLISHED_NAME = "model.safetensors"
-TIMEOUT_SECONDS = 30
 _CATALOGUES = {
     "open-mmlab": get_external_models,
     "openmmlab": get_external_models,
@@ -46,46 +44,51 @@ def best_checkpoints(work_dir: str | Path) -> list[Path]:
 
 
 def _not_downloaded(address: str, error: Exception) -> InputError:
+    """The Hub's client gives its advice, such as to log in, on later lines."""
+    message = " ".join(str(error).split())
     return InputError(
-        f"Could not download {address}: {type(error).__name__}: {first_line(error)} "
+        f"Could not download {address}: {type(error).__name__}: {message} "
         "(a local file can be named in its place)"
     )
 
 
 def download_from_hub(address: str) -> Path:
-    from huggingface_hub import hf_hub_download  # slow to import, and seldom needed
+    from huggingface_hub import hf_hub_download, parse_hf_uri  # slow to import, and seldom needed
 
-    revision = r"refs/(?:pr|convert|heads|tags)/[^/]+|[^/]+"
-    match = re.fullmatch(rf"hf://([^/@]+/[^/@]+)(?:@({revision}))?(?:/(.*))?", address)
-    if not match:
-        raise InputError(f"{address}: expected hf://OWNER/REPOSITORY[@REVISION][/FILE]")
     try:
-        return Path(hf_hub_download(match[1], match[3] or PUBLISHED_NAME, revision=match[2]))
+        uri = parse_hf_uri(address)
+    except ValueError as error:
+        raise InputError(
+            f"{address}: expected hf://OWNER/REPOSITORY[@REVISION][/FILE]. {error}"
+        ) from error
+    file = uri.path_in_repo or PUBLISHED_NAME
+    try:
+        return Path(hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))
     except Exception as error:  # each release of the client has another HTTP library's errors
         raise _not_downloaded(address, error) from error
 
 
-def _download(url: str) -> Path:
+def download(url: str, path: Path) -> None:
+    """By the Hub's client, which shows progress and goes on after a dropped connection."""
+    from huggingface_hub.file_download import http_get
+
+    with atomic_write(path) as stream:
+        try:
+            http_get(url, stream, displayed_filename=Path(urlparse(url).path).name)
+        except Exception as error:  # as above
+            raise _not_downloaded(url, error) from error
+
+
+def _download_once(url: str) -> Path:
     name = Path(urlparse(url).path).name
     # torch's cache goes by file name alone, which is proof only where that holds a hash.
-    shared, digest = (
-        Path(torch.hub.get_dir(), "checkpoints", name),
-        re.search(r"-([0-9a-f]{8,})\.", name),
-    )
+    shared = Path(torch.hub.get_dir(), "checkpoints", name)
+    digest = re.search(r"-([0-9a-f]{8,})\.", name)
     if digest and os.path.isfile(shared) and file_digest(shared).startswith(digest[1]):
         return shared
     path = cache_folder("downloads") / f"{text_digest(url)[:16]}{Path(name).suffix}"
     if not path.exists():
-        with atomic_write(path) as stream:
-            try:
-                with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-                    size = int(response.headers.get("Content-Length") or 0)
-                    blocks = iter(lambda: response.read(2**20), b"")
-                    stream.writelines(track(blocks, f"Downloading {name}, MB", size // 2**20 + 1))
-                if stream.tell() < size:
-                    raise OSError(f"it ended after {stream.tell()} of {size} bytes")
-            except Exception as error:
-                raise _not_downloaded(url, error) from error
+        download(url, path)
     return path
 
 
@@ -100,17 +103,18 @@ def locate_checkpoint(model: str | Path) -> Path:
             name = _CATALOGUES[scheme]()[entry]
         except KeyError:
             raise InputError(f"mmengine's list of {scheme}:// models has no {entry!r}") from None
-        except Exception as error:  # torchvision is absent, or does not suit this torch
+        except (ImportError, RuntimeError, AttributeError) as error:  # or it does not suit torch
             raise InputError(
                 f"{name} needs a working torchvision ({first_line(error)}). "
                 f"Name a file, or try hf://timm/{entry}.tv_in1k"
             ) from error
     if name.startswith(("https://", "http://")):
-        return _download(name)
+        return _download_once(name)
     path = Path(name).expanduser()
     # A model published into its work directory may be older than these.
-    if path.is_dir() and (chosen := best_checkpoints(path) or run_checkpoints(path)):
-        return chosen[0]
+    saved = best_checkpoints(path) or run_checkpoints(path)
+    if saved:
+        return saved[0]
     for candidate in (path, path / PUBLISHED_NAME, ZOO / f"{name}.safetensors"):
         if candidate.is_file():
             return candidate

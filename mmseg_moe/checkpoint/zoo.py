@@ -20,7 +20,8 @@ def zoo_models() -> list[dict]:
 def zoo_table() -> str:
     table = PrettyTable(["Name", "Data", "val mIoU", "MB", "Terms"], align="l")
     for model in zoo_models():
-        results, size = model["Results"], (ROOT / model["Weights"]).stat().st_size
+        results = model["Results"]
+        size = (ROOT / model["Weights"]).stat().st_size
         score = results["Metrics"]["mIoU"]
         table.add_row(
             [model["Name"], results["Dataset"], score, round(size / 1e6), model["License"]]

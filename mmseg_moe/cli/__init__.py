@@ -5,14 +5,14 @@ import signal
 import sys
 import traceback
 import uuid
-import warnings
 from argparse import Namespace
 from pathlib import Path
 
 from mmengine.logging import MMLogger
 
+from mmseg_moe.apis.context import running_command
 from mmseg_moe.engine.process_group import end_processes
-from mmseg_moe.utils.console import close_bars, forget_notes, printable, show
+from mmseg_moe.utils.console import close_bars, printable, show
 from mmseg_moe.utils.errors import Stopped, find_cause
 from mmseg_moe_entry import EXIT_MESSAGES, main
 
@@ -34,7 +34,8 @@ def _fail(message: str, status: int) -> int:
 def _run_command(args: Namespace) -> int:
     """Turn a user's mistake or a signal into a message and an exit status."""
     try:
-        status = getattr(commands, args.command)(args)
+        with running_command():
+            status = getattr(commands, args.command)(args)
         end_processes()
         return status or 0
     except Stopped as stop:
@@ -51,11 +52,7 @@ def _run_command(args: Namespace) -> int:
 def run(args: Namespace) -> int:
     if "local_rank" in args:
         os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    # MMSeg warns of its own calls, and suggests a binary head to every two-class model.
-    warnings.filterwarnings("ignore", message="``build_|For binary segmentation|Default ``avg_non")
-    warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|mmcv|mmseg|torch")
     MMLogger.get_instance(uuid.uuid4().hex, log_level="ERROR")  # until a run opens its own log
-    forget_notes()
     if getattr(args, "launcher", None) not in ("slurm", "mpi"):
         return _run_command(args)
     try:

@@ -26,7 +26,8 @@ class _MissingExtension(ModuleType):
 
 
 def _require_usable_mmcv() -> None:
-    lite, compiled = "pip install 'mmcv-lite>=2.1,<2.2'", "mim install 'mmcv>=2.1,<2.2'"
+    lite = "pip install 'mmcv-lite>=2.1,<2.2'"
+    compiled = "mim install 'mmcv>=2.1,<2.2'"
     if importlib.util.find_spec("mmcv") is None:
         raise ImportError(f"mmseg-moe needs mmcv. Run: {lite}")
     versions = {}

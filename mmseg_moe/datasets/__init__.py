@@ -1,8 +1,9 @@
 """Registered data sets and transforms, and the index of a user's data."""
 
 from .class_folders import ClassFolderDataset, PackClassInputs
+from .labelled_folder import LabelledFolder
 from .public_datasets import ADE20KScenes, CamVidScenes, COCOScenes, VOCScenes
-from .scene_dataset import LabelledFolder, SceneDataset
+from .scene_dataset import SceneDataset
 from .transforms import FitScale, LoadSceneBands, LoadSceneImage, LoadSceneMask, Relight, ScaleBands
 
 __all__ = [

@@ -63,15 +63,18 @@ class ClassFolderDataset(BaseDataset):
         **kwargs: Any,
     ) -> None:
         self.folder = Path(data_root, split).expanduser()
-        self.holdout, self.held_out = holdout, held_out
+        self.holdout = holdout
+        self.held_out = held_out
         found = self._class_folders = class_folders(self.folder)
         classes = list((metainfo or {}).get("classes") or found)
-        if missing := sorted(set(classes).difference(found)):
+        missing = sorted(set(classes).difference(found))
+        if missing:
             raise InputError(f"{self.folder} has no folder for the classes {missing}")
         super().__init__(metainfo={"classes": classes}, **kwargs)
 
     def load_data_list(self) -> list[dict]:
-        items, self._notes = [], list[str]()
+        items = []
+        self._notes = list[str]()
         for label, name in enumerate(self._metainfo["classes"]):
             found = list_files(self._class_folders[name])
             raise_problems(found.problems)
@@ -91,18 +94,20 @@ class ClassFolderDataset(BaseDataset):
 
     def check(self, model: Any) -> CheckResult:
         """Read every image. The report counts images in place of pixels."""
-        items, classes = self.load_data_list(), list(self.metainfo["classes"])
-        facts, problems = read_sample_stats(
+        items = self.load_data_list()
+        classes = list(self.metainfo["classes"])
+        samples, problems = read_sample_stats(
             [Sample(item["img_path"], item["img_path"], None) for item in items]
         )
-        if orphans := [name for name in classes if name not in model.classes]:
+        orphans = [name for name in classes if name not in model.classes]
+        if orphans:
             cause = f"these classes are in no superclass: {orphans}"
             problems.append(DataProblem(self.folder, cause, "Add each to one"))
         elif classes != model.classes:
             cause = f"its classes are {classes}, and the model's are {model.classes}"
             problems.append(DataProblem(self.folder, cause, "Make them the same"))
         counts = np.bincount([item["gt_label"] for item in items], minlength=len(classes) + 1)
-        return CheckResult(classes, facts, counts.tolist(), problems, self._notes)
+        return CheckResult(classes, samples, counts.tolist(), problems, self._notes)
 
 
 @TRANSFORMS.register_module()

@@ -1,167 +1,73 @@
-"""Working out which class each of the labels' values is, or saying why that is ambiguous."""
+"""A data folder's classes, and which of them each mask value and each shape's name is."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.palettes import distinct_colours
 
+from .analysis.sample_stats import SampleStats
+from .class_names import BACKGROUND, is_background
+from .index import DataOptions, DatasetIndex
 from .io.masks import IGNORE_INDEX, RawMask, Value
-from .samples import FoundSamples
-
-BACKGROUND = "background"
-VOC_BORDER = (224, 224, 192)  # the colour of index 255 in VOC's palette
-Mapping = list[tuple[Value, str | None]]
-
-
-def parse_value(text: str) -> Value:
-    text = text.strip()
-    if re.fullmatch(r"-?\d+", text):
-        return int(text)
-    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
-        return tuple(bytes.fromhex(text[1:]))
-    if re.fullmatch(r"\d+:\d+:\d+", text) and max(rgb := tuple(map(int, text.split(":")))) < 256:
-        return rgb
-    raise InputError(f"{text!r} is not a mask value. Write a number, R:G:B or #rrggbb.")
+from .mask_decoder import MaskDecoder
+from .mask_values import VOC_BORDER, MaskValues, ValueNames, format_value
+from .problems import raise_problems
+from .samples import ClassList
 
 
-def _spell(value: Value) -> str:
-    return str(value) if isinstance(value, int | str) else ":".join(map(str, value))
+@dataclass
+class ClassMap:
+    """``values`` is a config's ``mask_values``. ``colours`` are a trained model's, if any."""
 
+    classes: list[str]
+    values: ValueNames
+    colours: list[list[int]] | None = None
 
-class MaskValues:
-    """The values that a folder of masks holds."""
+    @property
+    def palette(self) -> list[list[int]]:
+        if self.colours:
+            return self.colours
+        own = {name: list(value) for value, name in self.values if isinstance(value, tuple)}
+        if all(name in own for name in self.classes):
+            return [own[name] for name in self.classes]
+        return distinct_colours(len(self.classes))
 
-    def __init__(self, masks: Iterable[RawMask]) -> None:
-        self.numbers: Counter = Counter()
-        self.colours: Counter = Counter()
-        self.example: dict[Value, str] = {}
-        self.in_colour = False
-        self.mixes_255_with_objects = False
-        self._index_of: dict[Value, int] = {}
-        for mask in masks:
-            self._add(mask)
+    def areas_and_outlines(self, samples: Sequence[SampleStats]) -> tuple[np.ndarray, np.ndarray]:
+        """Two arrays of images × classes: the pixels, and the length of their borders."""
+        decoder = MaskDecoder.from_values(self.values, self.classes)
+        count = len(self.classes)
+        areas, outlines = np.zeros((2, len(samples), count + 1))
+        for row, stats in enumerate(samples):
+            assert stats.mask is not None
+            labels = np.minimum(decoder.classes_of(stats.mask), count)
+            np.add.at(areas[row], labels, stats.mask.counts)
+            np.add.at(outlines[row], labels, stats.outlines)
+        return areas[:, :count], outlines[:, :count]
 
-    def _add(self, mask: RawMask) -> None:
-        numbers, counts = mask.numbers or [], mask.counts.tolist()
-        self.in_colour |= mask.numbers is None
-        self.mixes_255_with_objects |= 255 in numbers and not set(numbers) <= {0, 255}
-        readings: list[tuple] = [(numbers, self.numbers), (mask.colours, self.colours)]
-        for values, totals in readings:
-            for value, count in zip(values, counts, strict=False):
-                if (value if isinstance(value, int) else value[0]) < 0:  # no data
-                    continue
-                totals[value] += count
-                self.example.setdefault(value, mask.path)
-        if mask.mode == "P" and len(set(mask.colours)) == len(mask.colours):
-            # Palettes that number one colour differently leave only the colours meaningful.
-            for colour, index in zip(mask.colours, numbers, strict=True):
-                self.in_colour |= self._index_of.setdefault(colour, index) != index
-
-    def _ambiguous(self, found: Counter, cause: str) -> InputError:
-        lines = [
-            f"  {_spell(value):>11}  {100 * count / found.total():6.2f} %  in {self.example[value]}"
-            for value, count in found.most_common(16)
-        ]
-        return InputError(
-            "\n".join([f"{cause}. The masks hold {len(found)} values:", *lines])
-            + "\nPass --mask-values with each class's value, in the order of --classes, and "
-            "--void with any value to ignore."
-        )
-
-    def mapping(
-        self,
-        classes: Sequence[str],
-        values: Sequence[Sequence[Value]] | None = None,
-        void: Sequence[Value] = (),
-    ) -> Mapping:
-        """``(value, class name or None)`` for every value. ``values`` has each class's."""
-        given = [*void, *(value for group in values or () for value in group)]
-        in_colour = self.in_colour or any(isinstance(value, tuple) for value in given)
-        found = self.colours if in_colour else self.numbers
-
-        def same_kind(value: Value) -> Value:
-            return (value,) * 3 if in_colour and isinstance(value, int) else value
-
-        void = [same_kind(value) for value in void]
-        if values is None:
-            values = [[value] for value in self._guess(found, len(classes), void, in_colour)]
-        if len(values) != len(classes):
-            raise InputError(f"--mask-values has {len(values)} entries for {len(classes)} classes")
-        pairs: Mapping = [
-            (same_kind(value), name)
-            for name, group in zip(classes, values, strict=True)
-            for value in group
-        ]
-        pairs += [(value, None) for value in void]
-        if len(dict(pairs)) < len(pairs):
-            raise InputError("--mask-values and --void must not repeat a value")
-        if 255 in found and 255 not in dict(pairs) and self.mixes_255_with_objects:
-            pairs.append((255, None))
-        if VOC_BORDER in found and VOC_BORDER not in dict(pairs):
-            pairs.append((VOC_BORDER, None))
-        if unknown := [_spell(value) for value in found if value not in dict(pairs)]:
-            raise self._ambiguous(found, f"No class has the value {', '.join(unknown[:8])}")
-        return pairs
-
-    def by_value(self, void: Sequence[Value]) -> list[Value]:
-        """The values that are classes, where nothing names them."""
-        found = self.colours if self.in_colour else self.numbers
-        ignored = {*void, *((v,) * 3 for v in void if isinstance(v, int)), VOC_BORDER}
-        present = sorted(value for value in found if value not in ignored)
-        rare = sum(count for _, count in found.most_common()[8:]) / max(found.total(), 1)
-        indices = not self.in_colour and max(set(present) - {255}, default=0) < 200
-        middle = sum(found[value] for value in present[1:-1]) / max(found.total(), 1)
-        soft_edges = not (indices or self.in_colour) and 0 < middle < 0.02 and present[-2] >= 240
-        if soft_edges or (len(present) > 32 and rare < 0.05 and not indices):
-            raise self._ambiguous(found, "The masks seem to have been smoothed or resized")
-        gaps = [] if self.in_colour else [high - low for low, high in pairwise(present)]
-        # Beside class numbers 255 is void. Beside grey levels it is white.
-        uneven = gaps and max(gaps) - min(gaps) > 1
-        if uneven and present[-1] == 255 and present[-2] < max(64, 4 * len(present)):  # type: ignore[operator]
-            present.remove(255)
-        return present
-
-    def _guess(self, found: Counter, classes: int, void: list[Value], in_colour: bool) -> list:
-        present = sorted(value for value in found if value not in void)
-        if in_colour:
-            if classes == len(present) == 2 and present[0] == (0, 0, 0):
-                return present
-            raise self._ambiguous(found, "Colours do not say which class they are")
-        if classes == 2 and present == [0, 255]:
-            return present
-        indices = [index for index in range(classes + len(void)) if index not in void][:classes]
-        others = [value for value in present if value != 255]
-        if set(others) <= set(indices):
-            lone_255 = not self.mixes_255_with_objects or len(present) == classes
-            if 255 in present and lone_255:
-                raise self._ambiguous(found, "255 may be a class or void")
-            if indices[0] == 0 and 0 not in present:
-                raise self._ambiguous(found, "The classes may be numbered from 0 or from 1")
-            return indices
-        gaps = [high - low for low, high in pairwise(present)]
-        if len(present) == classes and max(gaps) - min(gaps) <= (min(gaps) > 1):  # evenly spaced
-            return present
-        raise self._ambiguous(found, f"The values do not match {classes} classes")
-
-
-def is_background(name: str) -> bool:
-    return name.strip("_ ").lower() in (BACKGROUND, "bg", "unlabeled", "unlabelled")
+    def pixels(self, samples: Sequence[SampleStats]) -> np.ndarray:
+        """Of each class."""
+        return self.areas_and_outlines(samples)[0].sum(0)
 
 
 def _rename(own: list[str], given: Sequence[str], notes: list[str]) -> tuple[list[str], list[str]]:
     """The classes, and the one that each of the data's ``own`` names becomes."""
     background = next((name for name in own if is_background(name)), None)
-    things, classes = [name for name in own if name != background], list(given)
+    things = [name for name in own if name != background]
+    classes = list(given)
     if set(things) <= set(given) or set(given) - {background} <= set(things):
         rest = next((n for n in given if n == background or is_background(n)), None)
         if rest is None and background == own[0] and given[0] not in own and classes[1:] == things:
-            notes.append(f"--classes renames {background} to {(rest := given[0])}")
+            rest = given[0]
+            notes.append(f"--classes renames {background} to {rest}")
         dropped = [name for name in things if name not in given]
         if rest is None and (background or dropped):
-            classes.insert(0, rest := background or BACKGROUND)
-        notes += [f"Not in --classes, so taken as {rest}: {', '.join(dropped)}"] * bool(dropped)
+            rest = background or BACKGROUND
+            classes.insert(0, rest)
+        if dropped:
+            notes.append(f"Not in --classes, so taken as {rest}: {', '.join(dropped)}")
         return classes, [name if name in classes else str(rest) for name in own]
     if background and len(given) == len(things):
         classes.insert(own.index(background), background)
@@ -175,49 +81,105 @@ def _rename(own: list[str], given: Sequence[str], notes: list[str]) -> tuple[lis
     return classes, classes
 
 
-def name_classes(
-    found: FoundSamples,
-    masks: Sequence[RawMask],
-    given: Sequence[str] | None = None,
-    values: Sequence[Sequence[Value]] | None = None,
-    void: Sequence[Value] = (),
-) -> tuple[list[str], Mapping]:
-    """The classes, and each value's. ``given``, ``values`` and ``void`` are the user's word."""
+def _table_values(table: ClassList, found: MaskValues) -> Sequence[Value]:
+    """A table may give numbers, colours or both, and masks may hold either."""
+    assert table.values
+    if not table.colours:
+        return table.values
+    if set(found.colours) <= {*table.colours, VOC_BORDER} or found.in_colour:
+        return table.colours
+    if table.values != table.colours:
+        return table.values
+    rows = range(len(table.names))
+    return rows if set(found.numbers) <= {*rows, IGNORE_INDEX} else table.colours
+
+
+def _map_mask_files(
+    masks: Sequence[RawMask], table: ClassList | None, options: DataOptions, notes: list[str]
+) -> ClassMap:
+    found = MaskValues(masks)
+    values = options.mask_values
+    if table and table.values and values is None:
+        ignored = list(dict.fromkeys([*options.void, *table.ignored_values]))
+        classes = list(dict.fromkeys(table.names))
+        rows = list(zip(_table_values(table, found), table.names, strict=True))
+        values = [[v for v, name in rows if name == own and v not in ignored] for own in classes]
+        return ClassMap(classes, found.mapping(classes, values, ignored))
+    classes = list(options.classes or (table.names if table else ()))
+    if not classes:
+        values = values or [[value] for value in found.by_value(options.void)]
+        classes = ["+".join(map(format_value, group)) for group in values]
+        notes.append(
+            "The data names no classes, so they are named by their values. To name them, pass "
+            "--classes or add a classes.txt; to ignore a value, pass --void."
+        )
+    elif len(classes) == 1:
+        classes.insert(0, BACKGROUND)
+    return ClassMap(classes, found.mapping(classes, values, options.void))
+
+
+def _map_shapes(names: Sequence[str], is_all_covered: bool, given: Sequence[str]) -> ClassMap:
+    if is_all_covered and len(names) > 1 and not any(map(is_background, [*names, *given])):
+        return ClassMap(list(names), [(name, name) for name in names])
+    class_of = {name: BACKGROUND if is_background(name) else name for name in [BACKGROUND, *names]}
+    return ClassMap(list(dict.fromkeys(class_of.values())), [*class_of.items()])
+
+
+def _join_shapes(result: ClassMap, names: Sequence[str], notes: list[str]) -> None:
+    """Add shapes to the classes of mask files."""
+    background = next(filter(is_background, result.classes), None)
+    if background is None:
+        notes.append("The masks have no background class, so what no shape covers is ignored")
+    for name in dict.fromkeys([BACKGROUND, *names]):
+        if is_background(name) and name not in result.classes:
+            result.values.append((name, background))
+            continue
+        result.values.append((name, name))
+        if name not in result.classes:
+            result.classes.append(name)
+
+
+def _map_classes(index: DatasetIndex, options: DataOptions) -> ClassMap:
+    given = options.classes
     if given is not None and (len(set(given)) < len(given) or not all(given)):
         raise InputError("--classes needs distinct names, none of them empty")
-    own, classes = found.classes, list(given or found.classes or ())
-    if own and found.values and values is None:
-        covered = not any(BACKGROUND in (mask.names or ()) for mask in masks)
-        if (
-            found.values[0] == BACKGROUND
-            and covered
-            and len(own) > 2
-            and not any(map(is_background, [*own[1:], *(given or ())]))
-        ):
-            own, found.values = own[1:], found.values[1:]  # the shapes leave no background
-        classes, targets = _rename(own, given, found.notes) if given else (own, own)
-        classes = list(dict.fromkeys(classes))
-        pairs: Mapping = list(zip(found.values, targets, strict=True))
-        if not isinstance(found.values[0], str):
-            void = list(dict.fromkeys([*void, *found.void]))
-            kept = [[v for v, target in pairs if target == c and v not in void] for c in classes]
-            pairs = MaskValues(masks).mapping(classes, kept, void)
-    elif any(mask.names is not None for mask in masks):
-        raise InputError(f"--mask-values is for mask files, and this is {found.format}")
+    contents = index.scan.contents
+    labels = [stats.mask for stats in index.scan.samples if stats.mask]
+    files = [mask for mask in labels if mask.names is None]
+    table = contents.class_list
+    if not files:
+        if options.mask_values:
+            raise InputError(f"--mask-values is for mask files, and this is {contents.format}")
+        is_all_covered = not any(BACKGROUND in (mask.names or ()) for mask in labels)
+        result = _map_shapes(contents.shape_names, is_all_covered, given or ())
     else:
-        read_sample_stats = MaskValues(masks)
-        if not classes:
-            values = values or [[value] for value in read_sample_stats.by_value(void)]
-            classes = ["+".join(map(_spell, group)) for group in values]
-            found.notes.append(
-                "The data names no classes, so they are named by their values. To name them, pass "
-                "--classes or add a classes.txt; to ignore a value, pass --void."
-            )
-        elif len(classes) == 1:
-            classes.insert(0, BACKGROUND)
-        pairs = read_sample_stats.mapping(classes, values, void)
-    if not 2 <= len(classes) <= IGNORE_INDEX:
+        result = _map_mask_files(files, table, options, index.notes)
+        if len(files) < len(labels):
+            if not (table or given):
+                raise InputError(
+                    f"{index.root} has shapes ({', '.join(contents.shape_names)}), and masks that "
+                    f"do not name their values ({', '.join(result.classes)}). Name those with "
+                    "--classes or a classes.txt, so that the two can be joined."
+                )
+            _join_shapes(result, contents.shape_names, index.notes)
+    data_names_values = not files or (table and table.values and not options.mask_values)
+    if given and data_names_values:
+        classes, new_names = _rename(result.classes, given, index.notes)
+        renamed = dict(zip(result.classes, new_names, strict=True))
+        values = [(value, name and renamed[name]) for value, name in result.values]
+        result = ClassMap(classes, values)
+    if not 2 <= len(result.classes) <= IGNORE_INDEX:
         raise InputError(
-            f"There must be 2 to {IGNORE_INDEX} classes, background included, not {len(classes)}"
+            f"There must be 2 to {IGNORE_INDEX} classes, background included, not "
+            f"{len(result.classes)}"
         )
-    return classes, pairs
+    return result
+
+
+def map_classes(index: DatasetIndex, options: DataOptions | None = None) -> ClassMap:
+    """By the index's own options, unless others are given."""
+    try:
+        return _map_classes(index, options or index.options)
+    except InputError:
+        raise_problems(index.problems)  # a file that could not be read may be the cause
+        raise

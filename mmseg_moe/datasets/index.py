@@ -1,30 +1,35 @@
-"""What a data folder holds, in the terms of a config."""
+"""One scan of a data folder, which gives every file a fate."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.visualization.label_maps import distinct_colours
 
+from .analysis.copies import find_copies
+from .analysis.hold_out import Sides, hold_out
+from .analysis.likeness import related_pairs
 from .analysis.sample_stats import SampleStats, read_sample_stats
-from .analysis.splits import divide
-from .class_mapping import Mapping, name_classes
-from .formats import read_labels
-from .io.masks import Value
-from .io.raster import describe_kind
-from .io.tiff import is_tiff
-from .mask_decoder import MaskDecoder
-from .problems import DataProblem, raise_problems
-from .samples import FoundSamples
+from .formats.all_formats import read_all_formats
+from .formats.export_folder import ExportFolder
+from .io.file_listing import FileListing
+from .io.masks import Author, Value
+from .io.zip_files import unpacked
+from .problems import DataProblem, note_about, raise_problems
+
+SPLITS = ("train", "val", "test")
+UNLABELLED = "have no labels"
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The user's word on how to read the data, where it cannot speak for itself."""
+class DataOptions:
+    """What the user says of the data, where it cannot speak for itself. See docs/own-data.md."""
 
     classes: Sequence[str] | None = None
     mask_values: Sequence[Sequence[Value]] | None = None
@@ -33,128 +38,255 @@ class Reading:
     images: str = ""
     exif: str = "auto"
     seed: int = 0
+    empty: str = "ask"
 
     def dataset_settings(self) -> dict:
-        defaults = vars(Reading())
+        """The arguments of a ``LabelledFolder`` that reads the data in this way."""
         keys = ("mask_suffix", "images", "exif", "seed")
-        return {key: getattr(self, key) for key in keys if getattr(self, key) != defaults[key]}
+        stated = [key for key in keys if getattr(self, key) != getattr(DataOptions, key)]
+        return {key: getattr(self, key) for key in (*stated, "empty")}
+
+
+class Fate(NamedTuple):
+    """What becomes of a file.
+
+    Attributes:
+        role: ``'image'``, ``'label'`` or ``'other'``.
+        use: An image's split, or ``'read'``, or ``'left out'``.
+        reason: Why it is left out. It continues "These files ...".
+    """
+
+    role: str
+    use: str
+    reason: str = ""
+
+    def __str__(self) -> str:
+        text = f"{self.role}, {self.use}"
+        return f"{text}, among those that {self.reason}" if self.reason else text
+
+
+UNUSED = Fate("other", "left out", "are neither images nor labels in a known format")
+
+
+class FolderScan:
+    """A folder's labelled images, each of them read once. The split is yet to come."""
+
+    def __init__(self, root: Path, options: DataOptions) -> None:
+        if not is_data(root):
+            raise InputError(
+                f"Not found: {root}. Name the data's folder, in a config by --data-root."
+            )
+        files = root if root.is_dir() else unpacked(root)
+        self.folder = ExportFolder(files, options.mask_suffix, options.images)
+        self.contents = read_all_formats(self.folder)
+        self.samples, problems = read_sample_stats(self.contents.samples, options.exif)
+        self.problems = self.contents.problems + problems
+        if not self.samples:
+            raise_problems(self.problems)
+        vars(self.folder).pop("documents", None)  # parsed JSON may be large
+        self._related: dict[tuple[int, ...], np.ndarray] = {}
+
+    def related(self, samples: Sequence[SampleStats]) -> np.ndarray:
+        key = tuple(map(id, samples))
+        if key not in self._related:
+            self._related[key] = related_pairs(samples)
+        return self._related[key]
 
 
 @dataclass
-class Description:
-    """Attributes:
-    kind: The images' bands and depth; ``None`` for photos.
-    colours, given_scaling: A trained model's, where the data is for one.
+class DatasetIndex:
+    """A data folder, split. ``check``, the config, the data sets and the report all read it.
+
+    Attributes:
+        splits: The samples of ``train``, ``val`` and ``test``.
+        left_out: For each image that is in no split, why.
+        drew_split: Whether we chose the validation images.
+        notes: What the user should know before trusting a score.
     """
 
     root: Path
-    reading: Reading
-    found: FoundSamples
-    facts: list[SampleStats]
-    classes: list[str]
-    mask_values: Mapping
-    kind: tuple[int, str] | None
+    options: DataOptions
+    scan: FolderScan
     splits: dict[str, list[SampleStats]] = field(default_factory=dict)
-    colours: list[list[int]] | None = None
-    given_scaling: dict | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+    drew_split: bool = False
+    problems: list[DataProblem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
-    def palette(self) -> list[list[int]]:
-        if self.colours:
-            return self.colours
-        colours = {name: list(v) for v, name in self.mask_values if isinstance(v, tuple)}
-        if all(name in colours for name in self.classes):
-            return [colours[name] for name in self.classes]
-        return distinct_colours(len(self.classes))
+    def samples(self) -> list[SampleStats]:
+        return [stats for split in SPLITS for stats in self.splits[split]]
 
-    def by_class(self, facts: Sequence[SampleStats]) -> tuple[np.ndarray, np.ndarray]:
-        """Images×classes: the pixels, and the length of their borders."""
-        coding, count = MaskDecoder.from_values(self.mask_values, self.classes), len(self.classes)
-        table = np.zeros((2, len(facts), count + 1))
-        for row, item in enumerate(facts):
-            assert item.mask is not None
-            labels = np.minimum(coding.classes_of(item.mask), count)
-            np.add.at(table[0, row], labels, item.mask.counts)
-            np.add.at(table[1, row], labels, item.outlines)
-        return table[0, :, :count], table[1, :, :count]
-
-    def sides(self) -> dict | None:
-        """The split that we chose, if the data had none."""
-        if (
-            self.splits["val"][0].sample.split == "val"
-            and self.splits["train"][0].sample.split != "val"
-        ):
+    def sides(self) -> Sides | None:
+        """The split that we drew, for a config to keep."""
+        if not self.drew_split:
             return None
-        return {side: [item.sample.name for item in self.splits[side]] for side in ("val", "train")}
+        return {
+            side: [stats.sample.name for stats in self.splits[side] if not stats.model_labelled]
+            for side in ("val", "train")
+        }
 
-    def scaling(self) -> dict | None:
-        """Each band's range over the training images, less the most extreme of them."""
-        if self.kind is None or self.given_scaling:
-            return self.given_scaling
-        bands, depth = self.kind
-        ranges = np.array([item.ranges[:bands] for item in self.splits["train"] if item.ranges])
-        if not len(ranges):
-            raise_problems(
-                [DataProblem(self.root, "every pixel of its images is no data", "Check them")]
-            )
-        limits = np.percentile(ranges[..., 0], 5, axis=0), np.percentile(ranges[..., 1], 95, axis=0)
-        rounded = [[float(f"{value:.6g}") for value in pair] for pair in zip(*limits, strict=True)]
-        return {"type": "ScaleBands", "depth": depth, "ranges": rounded}
+    def leave_out(self, samples: Sequence[SampleStats], reason: str) -> None:
+        self.left_out.update({stats.sample.image: reason for stats in samples})
+        for split, members in self.splits.items():
+            self.splits[split] = [s for s in members if s.sample.image not in self.left_out]
 
-    def loaders(self) -> tuple[dict, list[dict]]:
-        """The step that ``MMSegInferencer`` looks for, and those that read an image."""
-        if (scaling := self.scaling()) is None:
-            return {"type": "LoadImageFromFile"}, [{"type": "LoadSceneImage"}]
-        backend = (
-            {"imdecode_backend": "tifffile"}
-            if is_tiff(self.facts[0].sample.image)
-            else {"color_type": "unchanged"}
-        )
-        return {"type": "LoadImageFromFile", **backend}, [{"type": "LoadSceneBands"}, scaling]
+    @cached_property
+    def fates(self) -> dict[str, Fate]:
+        """By the path of every file."""
+        folder = self.scan.folder
+        contents = self.scan.contents
+        fates = dict.fromkeys(map(folder.path, folder.images + folder.others), UNUSED)
+        fates.update(dict.fromkeys(folder.used, Fate("other", "read")))
+        for path, reason in contents.left_out.items():
+            fates[path] = Fate("label", "left out", reason)
+        for sample in contents.samples:
+            if sample.label and sample.label.path:
+                fates[sample.label.path] = Fate("label", "read")
+        for sample in contents.samples:
+            fates[sample.image] = Fate("image", "left out", "have a problem")
+        for path, reason in self.left_out.items():
+            fates[path] = Fate("image", "left out", reason)
+        for split, members in self.splits.items():
+            fates.update({stats.sample.image: Fate("image", split) for stats in members})
+        return fates
 
-
-def _common_kind(
-    facts: Sequence[SampleStats], problems: list[DataProblem]
-) -> tuple[int, str] | None:
-    kinds = Counter(item.kind for item in facts)
-    if (3, "8-bit") in kinds and kinds.keys() <= {(1, "8-bit"), (3, "8-bit")}:
-        return None
-    # Where some images' alpha holds measurements, it is a band in all of them.
-    stored = Counter((item.kind[0] + item.transparency, item.kind[1]) for item in facts)
-    if len(kinds) > 1 and len(stored) == 1:
-        return next(iter(stored))
-    kind = kinds.most_common(1)[0][0]
-    for item in (item for item in facts if item.kind != kind):
-        cause = f"it has {describe_kind(*item.kind)}, and most images have {describe_kind(*kind)}"
-        problems.append(DataProblem(item.sample.image, cause, "Make them all alike"))
-    return kind
-
-
-def read_data(data: str | Path, reading: Reading) -> tuple[FoundSamples, list[SampleStats]]:
-    """Every readable sample. The others are among the problems."""
-    found = read_labels(data, reading.mask_suffix, reading.images)
-    facts, problems = read_sample_stats(found.samples, reading.exif)
-    found.problems += problems
-    if not facts:
-        raise_problems(found.problems)
-    return found, facts
+    def summary(self) -> list[str]:
+        """The sums of the fates, in sentences."""
+        counts = Counter(self.fates.values())
+        found = sum(count for fate, count in counts.items() if fate.role == "image")
+        train, val, test = (len(self.splits[split]) for split in SPLITS)
+        lines = [
+            f"Found {found} images: {train} train, {val} validate, {test} test, and "
+            f"{found - train - val - test} are left out."
+        ]
+        for fate in sorted(counts):
+            if fate.use == "left out" and fate.role != "other":
+                paths = [path for path, own in self.fates.items() if own == fate]
+                files = "image(s)" if fate.role == "image" else "label file(s)"
+                lines += note_about(paths, f"{files} are left out, since they {fate.reason}")
+        unused = [path for path, fate in self.fates.items() if fate == UNUSED]
+        return lines + FileListing([], unused, []).notes()
 
 
-def describe(data: str | Path, reading: Reading, strict: bool = True) -> Description:
-    """``strict`` refuses data with any problem."""
-    found, facts = read_data(data, reading)
-    kind = _common_kind(facts, found.problems)
-    masks = [item.mask for item in facts if item.mask]
-    if strict:
-        raise_problems(found.problems)
+def is_data(name: str | Path) -> bool:
+    path = Path(name).expanduser()
+    return path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())
+
+
+_scans: list[dict[tuple, FolderScan]] = []
+
+
+@contextmanager
+def scanning_once() -> Iterator[None]:
+    """Within it, a folder is read once, however many splits and configs ask for it."""
+    _scans.append(_scans[-1] if _scans else {})
     try:
-        classes, values = name_classes(
-            found, masks, reading.classes, reading.mask_values, reading.void
+        yield
+    finally:
+        _scans.pop()
+
+
+def _scan_folder(root: Path, options: DataOptions) -> FolderScan:
+    scans = _scans[-1] if _scans else {}
+    key = root.resolve(), options.mask_suffix, options.images, options.exif
+    if key not in scans:
+        scans[key] = FolderScan(root, options)
+    return scans[key]
+
+
+def _settle_empty_labels(index: DatasetIndex) -> None:
+    labels = [(stats, stats.sample.label) for stats in index.samples if not stats.model_labelled]
+    empty = [
+        stats
+        for stats, label in labels
+        if label and label.is_empty and label.author() is Author.PERSON
+    ]
+    if index.options.empty == "skip":
+        index.leave_out(empty, "have no shapes")
+    elif index.options.empty == "ask" and 2 * len(empty) > len(labels):
+        cause = f"{len(empty)} of its {len(labels)} images have no shapes"
+        remedy = (
+            "Pass --empty background if there is nothing in them to label, or --empty skip if "
+            "they are yet to be labelled (in a config, empty='skip')"
         )
-    except InputError:
-        raise_problems(found.problems)  # a file that could not be read may be the cause
-        raise
-    result = Description(Path(data).expanduser(), reading, found, facts, classes, values, kind)
-    if strict or len(facts) > 1:
-        result.splits = divide(facts, reading.seed, None, found.notes)
-    return result
+        index.problems.append(DataProblem(index.root, cause, remedy))
+
+
+def _leave_out_copies(index: DatasetIndex, split: str) -> None:
+    members = index.splits[split]
+    copies = find_copies(members, index.splits["train"])
+    index.leave_out([members[number] for number in sorted(copies)], "are copies of training images")
+
+
+def _draw_validation(index: DatasetIndex, sides: Sides | None) -> None:
+    train = index.splits["train"]
+    by_people = [stats for stats in train if not stats.model_labelled]
+    if not by_people:
+        index.notes.append("Every label is model-labelled, so there is no validation")
+    elif len(train) < 2:
+        cause = "it has only one image to train on, and one more is needed for validation"
+        index.problems.append(DataProblem(index.root, cause, "Label more images"))
+    else:
+        held = hold_out(by_people, index.scan.related(by_people), index.options.seed, sides)
+        index.splits["val"] = [by_people[number] for number in sorted(held)]
+        images = {stats.sample.image for stats in index.splits["val"]}
+        index.splits["train"] = [stats for stats in train if stats.sample.image not in images]
+        index.drew_split = True
+        if len(find_copies(index.splits["val"], index.splits["train"])) < len(held):
+            _leave_out_copies(index, "val")
+
+
+def _note_resemblances(index: DatasetIndex) -> None:
+    split_of = {id(stats): split for split in SPLITS for stats in index.splits[split]}
+    samples = [stats for stats in index.scan.samples if id(stats) in split_of]
+    splits = np.array([split_of[id(stats)] for stats in samples])
+    pairs = index.scan.related(samples)
+    pairs = np.concatenate([pairs, pairs[:, ::-1]])
+    near_training = np.unique(pairs[splits[pairs[:, 1]] == "train", 0])
+    for split, name in (("val", "validation"), ("test", "test")):
+        images = [samples[n].sample.image for n in near_training if splits[n] == split]
+        index.notes += note_about(
+            images, f"{name} image(s) resemble training images, which may flatter the model"
+        )
+
+
+def scan(
+    data: str | Path, options: DataOptions, sides: Sides | None = None, for_training: bool = True
+) -> DatasetIndex:
+    """Read and split a folder or a zip. Its faults are in ``problems``, and are not raised.
+
+    Args:
+        sides: See ``hold_out``.
+        for_training: If false, the images stay in the data's own splits, and none is held out.
+    """
+    root = Path(data).expanduser()
+    found = _scan_folder(root, options)
+    index = DatasetIndex(root, options, found, {split: [] for split in SPLITS})
+    index.left_out.update(found.contents.images_left_out)
+    index.problems += found.problems
+    index.notes += found.contents.notes
+    for stats in found.samples:
+        index.splits["train" if stats.model_labelled else stats.sample.split or "train"].append(
+            stats
+        )
+    index.notes += note_about(
+        [stats.sample.name for stats in found.samples if stats.model_labelled],
+        "label(s) are model-labelled: a model's uncorrected predictions, which only train",
+    )
+    _settle_empty_labels(index)
+    if not index.samples:
+        raise InputError(f"No image of {root} has any shapes")
+    if not for_training:
+        return index
+    if not index.splits["train"]:  # the first split there is, whatever its name
+        first = "val" if index.splits["val"] else "test"
+        index.splits["train"] = index.splits[first]
+        index.splits[first] = []
+
+    _leave_out_copies(index, "val")
+    if not index.splits["val"]:
+        _draw_validation(index, sides)
+    _leave_out_copies(index, "test")
+    _note_resemblances(index)
+    return index

@@ -7,6 +7,7 @@ import numpy as np
 
 from mmseg_moe.utils.errors import InputError
 
+from .class_names import BACKGROUND, is_background
 from .io.masks import IGNORE_INDEX, RawMask, Value
 from .problems import DataProblem
 
@@ -30,7 +31,8 @@ class MaskDecoder:
     def from_indices(
         cls, classes: int, palette: Sequence, ignore_index: int | None, reduce_zero_label: bool
     ) -> "MaskDecoder":
-        by_number = {index + reduce_zero_label: index for index in range(classes)}
+        first = 1 if reduce_zero_label else 0
+        by_number = {first + index: index for index in range(classes)}
         by_number.setdefault(IGNORE_INDEX, IGNORE_INDEX)
         if reduce_zero_label:
             by_number[0] = IGNORE_INDEX
@@ -43,22 +45,28 @@ class MaskDecoder:
 
     @classmethod
     def from_values(cls, mask_values: Sequence[Sequence], classes: Sequence[str]) -> "MaskDecoder":
-        coding = cls({}, {})
+        decoder = cls({}, {})
         for value, name in mask_values:
             if name is not None and name not in classes:
                 raise InputError(f"mask_values names {name!r}, which is not among {list(classes)}")
             key = value if isinstance(value, int | str) else tuple(value)
-            tables: dict[type, dict] = {str: coding.by_name, tuple: coding.by_colour}
-            table = tables.get(type(key), coding.by_number)
+            tables: dict[type, dict] = {str: decoder.by_name, tuple: decoder.by_colour}
+            table = tables.get(type(key), decoder.by_number)
             if key in table:
                 raise InputError(f"mask_values lists {value} twice")
             table[key] = IGNORE_INDEX if name is None else list(classes).index(name)
-        return coding
+        # Shapes that are added to the data later join its classes by name.
+        for index, name in enumerate(classes):
+            decoder.by_name.setdefault(name, index)
+            if is_background(name):
+                decoder.by_name.setdefault(BACKGROUND, index)
+        return decoder
 
     def classes_of(self, mask: RawMask) -> list[int]:
         """The class of each code that ``mask`` uses."""
         if mask.names is not None:
-            if unnamed := [n for n in mask.names if n is not None and n not in self.by_name]:
+            unnamed = [n for n in mask.names if n is not None and n not in self.by_name]
+            if unnamed:
                 raise DataProblem(mask.path, f"no class has the label {unnamed[0]!r}", _REMEDY)
             return [IGNORE_INDEX if name is None else self.by_name[name] for name in mask.names]
         numbers = mask.numbers
@@ -69,10 +77,8 @@ class MaskDecoder:
             result = as_colours
             values: Sequence[Value] = mask.colours
         else:
-            result, values = (
-                [self.by_number.get(n, IGNORE_INDEX if n < 0 else -1) for n in numbers],
-                numbers,
-            )
+            result = [self.by_number.get(n, IGNORE_INDEX if n < 0 else -1) for n in numbers]
+            values = numbers
             if mask.mode in ("RGB", "RGBA") and -1 not in as_colours:
                 if -1 not in result and result != as_colours:
                     raise DataProblem(
@@ -81,7 +87,8 @@ class MaskDecoder:
                         "Say which in the dataset's mask_values",
                     )
                 result = as_colours
-        if unknown := [value for value, label in zip(values, result, strict=True) if label < 0]:
+        unknown = [value for value, label in zip(values, result, strict=True) if label < 0]
+        if unknown:
             shown = ", ".join(map(str, unknown[:8])) + (", ..." if len(unknown) > 8 else "")
             raise DataProblem(
                 mask.path,

@@ -1,19 +1,14 @@
 """Matching the images and masks of two folders that a config names, dropping nothing."""
 
 import os
-import unicodedata
 from collections import defaultdict
 
 from mmseg_moe.utils.files import read_text
 
-from .io.file_listing import IMAGE_SUFFIXES, list_files
+from .io.file_listing import IMAGE_SUFFIXES, list_files, normalize_path
 from .io.masks import MaskFile
 from .problems import DataProblem
 from .samples import FoundSamples, Sample
-
-
-def normal(name: str) -> str:
-    return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
 def _tag(suffix: str) -> str:
@@ -22,30 +17,32 @@ def _tag(suffix: str) -> str:
 
 
 def _by_name(folder: str, suffix: str, result: FoundSamples) -> dict[str, list[str]]:
-    files, tag, prefix = defaultdict(list), _tag(suffix), os.path.join(folder, "")
+    files = defaultdict(list)
+    tag = _tag(suffix)
+    prefix = os.path.join(folder, "")
     found = list_files(folder)
     result.problems += found.problems
     result.notes += found.notes()
     for path in found.images:
-        name = normal(os.path.splitext(path.removeprefix(prefix))[0])
+        name = normalize_path(os.path.splitext(path.removeprefix(prefix))[0])
         if name.endswith(tag):
             files[name.removesuffix(tag)].append(path)
     return dict(files)
 
 
-def listed_names(
-    split: str, known: dict, tag: str, problems: list[DataProblem], must_exist: bool = True
-) -> list[str]:
+def _listed_names(split: str, known: dict, tag: str, problems: list[DataProblem]) -> list[str]:
     names: dict[str, None] = {}
     for number, line in enumerate(read_text(split).splitlines(), 1):
-        name = normal(line if normal(line) in known else line.strip()).removeprefix("./")
+        name = normalize_path(line if normalize_path(line) in known else line.strip()).removeprefix(
+            "./"
+        )
         if name not in known and name.lower().endswith(IMAGE_SUFFIXES):
             name = os.path.splitext(name)[0].removesuffix(tag)
         if name in names:
             problems.append(DataProblem(split, f"line {number} repeats {name!r}", "List it once"))
         elif name in known:
             names[name] = None
-        elif name and must_exist:
+        elif name:
             cause = f"line {number}, {line.strip()[:80]!r}, names no image"
             problems.append(DataProblem(split, cause, "Give one image's name on each line"))
     return list(names)
@@ -68,7 +65,7 @@ def find_pairs(
         images = {name: paths for name, paths in images.items() if mask_files.isdisjoint(paths)}
     problems = result.problems
     if split:
-        names = listed_names(split, images, _tag(image_suffix), problems)
+        names = _listed_names(split, images, _tag(image_suffix), problems)
     else:
         names = sorted(images)
         problems += [

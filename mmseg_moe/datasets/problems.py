@@ -1,9 +1,12 @@
+"""Faults in a user's files, and how they are shown."""
+
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from mmseg_moe.utils.console import some
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.errors import InputError, first_line
 
 MAX_KINDS = 12
 
@@ -14,8 +17,30 @@ class DataProblem(InputError):
     def __init__(self, file: str | Path, cause: str, remedy: str) -> None:
         super().__init__(str(file), cause, remedy)
 
+    @property
+    def path(self) -> str:
+        return self.args[0]
+
     def __str__(self) -> str:
         return "{}: {}. {}.".format(*self.args)
+
+
+class SampleProblems(Exception):
+    """Its arguments are the ``DataProblem``s of one image and its label."""
+
+
+@contextmanager
+def reporting_unreadable(
+    path: str | Path, errors: tuple[type[Exception], ...] = (OSError,)
+) -> Iterator[None]:
+    """Keep the block to a library's own call, so that no fault of ours is blamed on the file."""
+    try:
+        yield
+    except DataProblem:
+        raise
+    except errors as error:
+        cause = f"it cannot be read ({getattr(error, 'strerror', None) or first_line(error)})"
+        raise DataProblem(path, cause, "Replace or remove it") from error
 
 
 def grouped(problems: Sequence[DataProblem]) -> list[str]:
@@ -43,5 +68,5 @@ def raise_problems(problems: Sequence[DataProblem]) -> None:
 
 
 def note_about(items: Sequence, what: str) -> list[str]:
-    """A note on files that are left out, if there are any."""
+    """A note that counts ``items`` and names the first few, if there are any."""
     return [f"{len(items)} {what}: {some(items)}"] if items else []

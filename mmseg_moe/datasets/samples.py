@@ -4,29 +4,40 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from .io.images import read_raster
-from .io.masks import RawMask, Value
+from .io.masks import Author, RawMask, Value
 from .io.raster import Raster
 from .io.tiff import is_tiff
 from .problems import DataProblem
 
 
 class Label(Protocol):
+    """A mask file, or one image's shapes."""
+
     @property
     def path(self) -> str: ...
 
     @property
-    def part(self) -> str:
-        """Which of the labels in that file it is."""
+    def cache_key(self) -> tuple:
+        """All that its pixels depend on, other than the bytes of the file at ``path``."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no shapes, which may mean a clean image or an unfinished one."""
 
     def read(self, size: tuple[int, ...], exif: str) -> RawMask: ...
 
-    def drawn_upright(self, size: tuple[int, ...], turn: int) -> bool | None: ...
+    def drawn_upright(self, size: tuple[int, ...], orientation: int) -> bool | None: ...
 
-    def is_prediction(self) -> bool: ...
+    def author(self) -> Author: ...
 
 
 class Sample(NamedTuple):
-    """``name`` stays the same when the folder moves. ``split`` is the data's own, if it has one."""
+    """An image's path and its label.
+
+    Attributes:
+        name: It stays the same when the folder moves.
+        split: The data's own split, if it has one.
+    """
 
     name: str
     image: str
@@ -35,25 +46,45 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class FoundSamples:
-    """What was found in a folder.
+class ClassList:
+    """The classes of mask files, as the data declares them.
 
     Attributes:
-        notes: What was left out or assumed, for the user to read.
-        classes: The names that the data gives, in its order.
-        values: Each class's value in the labels, where the data says.
-        void: The values that it says to ignore.
-        unlabelled: Images that have no label.
+        values: Each name's value in the masks, if the data gives it. A name may have several.
+        colours: Each name's colour, where a table gives both a number and a colour.
+        ignored_values: The values that the data says to ignore.
     """
 
+    names: list[str]
+    values: list[Value] | None = None
+    colours: list[Value] | None = None
+    ignored_values: list[Value] = field(default_factory=list)
+
+    def entries(self) -> list[tuple[Value, str]]:
+        """Each value, or else each position in the list, with its name."""
+        return list(zip(self.values or range(len(self.names)), self.names, strict=True))
+
+
+@dataclass
+class FoundSamples:
+    """What a format's reader found, or all readers together.
+
+    Attributes:
+        class_list: The classes of its mask files.
+        shape_names: The names of its shapes, in the format's own order.
+        orphans: For each label whose image is not there, the problem that it would be.
+        left_out: For label files that are not used, why. A reason continues "These files ...".
+        notes: What was assumed, for the user to read.
+    """
+
+    format: str = "images and masks"
     samples: list[Sample] = field(default_factory=list)
+    class_list: ClassList | None = None
+    shape_names: list[str] = field(default_factory=list)
+    orphans: list[DataProblem] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
     problems: list[DataProblem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    format: str = "images and masks"
-    classes: list[str] | None = None
-    values: list[Value] | None = None
-    void: list[Value] = field(default_factory=list)
-    unlabelled: list[str] = field(default_factory=list)
 
 
 def read_aligned(image: str, label: Label | None, exif: str = "auto") -> Raster:
@@ -66,16 +97,16 @@ def align(raster: Raster, label: Label | None, exif: str) -> Raster:
         return raster
     if label is None or exif == "apply":
         return raster.turned()
-    turn = label.drawn_upright(raster.pixels.shape[:2], raster.orientation)
-    if turn is None and not is_tiff(raster.name):  # every viewer turns a TIFF
+    drawn_upright = label.drawn_upright(raster.pixels.shape[:2], raster.orientation)
+    if drawn_upright is None and not is_tiff(raster.name):  # every viewer rotates a TIFF
         raise DataProblem(
             raster.name,
-            "its EXIF tag turns or mirrors it, and the sizes do not show which way its mask was "
+            "its EXIF tag rotates or mirrors it, and the sizes do not show which way its mask was "
             "drawn",
             "Pass --exif apply if masks match the images as displayed, or --exif ignore if they "
             "match the stored pixels (in a config, exif='apply')",
         )
-    return raster if turn is False else raster.turned()
+    return raster if drawn_upright is False else raster.turned()
 
 
 def require_same_size(image: tuple[int, ...], mask: tuple[int, ...], mask_path: str) -> None:

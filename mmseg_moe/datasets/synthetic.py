@@ -28,8 +28,10 @@ def draw_scene(rng: np.random.Generator, size: int = 128) -> tuple[np.ndarray, n
         ("ball", 4, 0.06, 0.13),
     ):
         for _ in range(count):
-            side, colour = size * rng.uniform(low, high), rng.integers(0, 256, 3)
-            x, base = rng.uniform(0, size - side), rng.uniform(horizon + 4, size)
+            side = size * rng.uniform(low, high)
+            colour = rng.integers(0, 256, 3)
+            x = rng.uniform(0, size - side)
+            base = rng.uniform(horizon + 4, size)
             if name == "tree":
                 paint(
                     name,
@@ -50,6 +52,7 @@ def write_scenes(root: Path, counts: dict[str, int], size: int = 128, seed: int 
     for split, count in counts.items():
         for index in range(count):
             for kind, pixels in zip(("images", "masks"), draw_scene(rng, size), strict=True):
-                if not (path := root / kind / split / f"{index:04}.png").exists():
+                path = root / kind / split / f"{index:04}.png"
+                if not (path).exists():
                     with atomic_write(path) as stream:
                         Image.fromarray(pixels).save(stream, "PNG")

@@ -22,7 +22,8 @@ def describe_split(dataset: Any) -> str:
     """Which data a score comes from, in words."""
     names = []
     for member in inner_datasets(dataset):
-        if split := getattr(member, "split", None):
+        split = getattr(member, "split", None)
+        if split:
             names.append(
                 "all the data" if split == "all" else f"the {SPLIT_NAMES.get(split, split)} split"
             )

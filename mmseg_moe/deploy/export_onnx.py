@@ -21,12 +21,13 @@ from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.inference.preprocessing import Preprocessing
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 
 from .onnx_graph import wrap_with_preprocessing  # isort: skip  (after the import that explains a missing onnx)
 
 MIN_AGREEMENT = 0.999
-TRACED_SIZE, USUAL_SIZE = (224, 320), (512, 512)
+TRACED_SIZE = (224, 320)
+USUAL_SIZE = (512, 512)
 TRIAL_SIZES = ((97, 131), (360, 480), (450, 290))
 MAX_TRIAL_PIXELS = 2**21
 
@@ -42,21 +43,25 @@ class _Network(nn.Module):
         return self.model(window, mode="tensor")
 
 
-def _window_size(predictor: Predictor, size: Sequence[int]) -> list[int]:
-    spec, windows = predictor.input, predictor.model.windows
-    assert spec
+def _padded_size(spec: Preprocessing, size: Sequence[int]) -> Sequence[int]:
     for sizing in spec.sizings:
         size = sizing.size_for(*size)
-    height, width = spec.padded_size(*size)
-    return (
-        [height, width]
-        if height * width <= windows.above
-        else [*map(min, (height, width), windows.crop)]
-    )
+    return spec.padded_size(*size)
+
+
+def _window_size(predictor: Predictor, size: Sequence[int]) -> list[int]:
+    assert predictor.input
+    windows = predictor.model.windows
+    height, width = _padded_size(predictor.input, size)
+    if height * width <= windows.above:
+        return [height, width]
+    return [*map(min, (height, width), windows.crop)]
 
 
 def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
-    spec, model, traced = predictor.input, predictor.model, io.BytesIO()
+    spec = predictor.input
+    model = predictor.model
+    traced = io.BytesIO()
     assert spec
     axes = {} if size else {0: "batch", 2: "height", 3: "width"}
     with warnings.catch_warnings(), torch.enable_grad():
@@ -74,13 +79,15 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
         )
     inner = onnx.compose.add_prefix(onnx.load_from_string(traced.getvalue()), NETWORK)
     sides = [1, *size] if size else ["batch", "height", "width"]
+    is_one_window = size and np.prod(_padded_size(spec, size)) <= model.windows.above
+    windows = None if is_one_window else model.windows
     graph = wrap_with_preprocessing(
-        inner.graph, spec, model.windows, model.align_corners, model.out_channels, sides
+        inner.graph, spec, windows, model.align_corners, model.out_channels, sides
     )
     result = onnx.helper.make_model(
         graph, opset_imports=inner.opset_import, ir_version=inner.ir_version
     )
-    facts = {
+    description = {
         "config": config_to_json(
             {
                 **predictor.config,
@@ -92,7 +99,14 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
         "threshold": model.decode_head.threshold,
         "size": size and list(size),
     }
-    described = {"classes": predictor.classes, "palette": predictor.palette, METADATA_KEY: facts}
+    described = {
+        "classes": predictor.classes,
+        "palette": predictor.palette,
+        METADATA_KEY: description,
+    }
+    for key in ("terms", "credit", "inherited_terms"):
+        if predictor.meta.get(key):
+            described[key] = predictor.meta[key]
     onnx.helper.set_model_props(
         result, {key: json.dumps(value) for key, value in described.items()}
     )
@@ -125,7 +139,7 @@ def _trial_sizes(spec: Preprocessing, windows: SlidingWindows) -> Iterator[Seque
 def _disagreement(graph: Any, predictor: Predictor, sizes: Sequence[Sequence[int]]) -> str | None:
     session = session_of(graph)
     for number, size in enumerate(sizes):
-        images = _trial_images(predictor.input, size, 1 + (number == 1))  # type: ignore[arg-type]
+        images = _trial_images(predictor.input, size, 2 if number == 1 else 1)  # type: ignore[arg-type]
         expected = np.stack(predictor.probabilities([Raster("A trial", image) for image in images]))
         (logits,) = session.run(None, {"image": images.transpose(0, 3, 1, 2).astype(np.float32)})
         logits = np.concatenate([0 * logits, logits], 1) if logits.shape[1] == 1 else logits
@@ -151,7 +165,8 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
         raise InputError(
             f"This model's {predictor.unknown_step} has no ONNX form here, so nothing was written"
         )
-    output, faults = Output(out).require_free(), []
+    output = Output(out).require_free()
+    faults = []
     windows: SlidingWindows = predictor.model.windows  # type: ignore[assignment]
     for fixed in [size] if size else [None, USUAL_SIZE]:
         try:

@@ -1,3 +1,5 @@
+"""The README of a published model."""
+
 import re
 import shlex
 from pathlib import Path
@@ -59,7 +61,12 @@ def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | N
             )
         )
     ]
-    terms += ["DINOv2's weights are Meta's, under Apache-2.0."] * ("DINOv2" in kinds)
+    for parent in meta.get("inherited_terms", ()):
+        terms.append(
+            f"It is made from a model whose terms apply too: {_text(' '.join(parent.values()))}"
+        )
+    if "DINOv2" in kinds:
+        terms.append("DINOv2's weights are Meta's, under Apache-2.0.")
     terms += [
         f"The file leaves out `{p['address']}`, which loading fetches and checks."
         for p in meta["public_parts"]

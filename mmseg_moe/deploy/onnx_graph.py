@@ -1,6 +1,7 @@
 """What `predict` does around the network, as ONNX nodes: scaling, resizing, padding, windows."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -12,14 +13,13 @@ from mmseg_moe.datasets.transforms.resize import ResizeRule
 from mmseg_moe.inference.preprocessing import Preprocessing
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 
-FLOAT, DOUBLE, INT32, INT64 = (
-    TensorProto.FLOAT,
-    TensorProto.DOUBLE,
-    TensorProto.INT32,
-    TensorProto.INT64,
-)
-NETWORK = "network/"  # starts the name of all that belongs to the traced network
-f32, f64, i32 = np.float32, np.float64, np.int32
+FLOAT = TensorProto.FLOAT
+DOUBLE = TensorProto.DOUBLE
+INT32 = TensorProto.INT32
+INT64 = TensorProto.INT64
+f32 = np.float32
+f64 = np.float64
+i32 = np.int32
 
 
 class Graph:
@@ -97,7 +97,8 @@ def _resize(g: Graph, x: str, size: list[str], align_corners: bool = False) -> s
 
 def _average(g: Graph, x: str, size: list[str], rounded: bool) -> str:
     """OpenCV's ``INTER_AREA``: differences of the running sum."""
-    x, halved = g.Cast(x, to=DOUBLE), []
+    x = g.Cast(x, to=DOUBLE)
+    halved = []
     for axis, wanted in zip((2, 3), size, strict=True):
         old = g.side(x, axis)
         new = g.Min(old, wanted)
@@ -121,11 +122,13 @@ def _interpolate_bytes(g: Graph, x: str, size: list[str]) -> str:
     """OpenCV's ``INTER_LINEAR`` on bytes, in its own 11-bit arithmetic."""
     x = g.Cast(g.Round(x), to=INT32)
     for axis in (3, 2):
-        old, new = g.side(x, axis), size[axis - 2]
+        old = g.side(x, axis)
+        new = size[axis - 2]
         scale = g.Div(g.Cast(old, to=DOUBLE), g.Cast(new, to=DOUBLE))
         place = g.Cast(g.Sub(g.Mul(g.Add(g.places(new), f64(0.5)), scale), f64(0.5)), to=FLOAT)
         low = g.Floor(place)
-        share, terms = g.Sub(place, low), []
+        share = g.Sub(place, low)
+        terms = []
         for step, weight in enumerate((g.Sub(f32(1), share), share)):
             index = g.Min(g.Max(g.Add(g.Cast(low, to=INT64), step), 0), g.Sub(old, 1))
             fixed = g.along(g.Cast(g.Round(g.Mul(weight, f32(2048))), to=INT32), axis)
@@ -145,7 +148,9 @@ def _in_windows(
     run: Callable[[Graph, str], str],
 ) -> str:
     """A loop over the windows along one axis. ``whole`` makes it a single window."""
-    length, crop, stride = g.side(x, axis), windows.crop[axis - 2], windows.stride[axis - 2]
+    length = g.side(x, axis)
+    crop = windows.crop[axis - 2]
+    stride = windows.stride[axis - 2]
     span = g.Where(whole, length, g.Min(length, crop))
     last = g.Sub(length, span)
     centres = g.Cast(g.Add(g.places(span), f64(0.5)), to=FLOAT)
@@ -181,13 +186,20 @@ def _in_windows(
 def wrap_with_preprocessing(
     network: GraphProto,
     spec: Preprocessing,
-    windows: SlidingWindows,
+    windows: SlidingWindows | None,
     align_corners: bool,
     classes: int,
     size: list,
 ) -> GraphProto:
-    """From ``image`` to ``logits``. ``size`` has the batch, height and width, or their names."""
-    g, x = Graph(), "image"
+    """From ``image`` to ``logits``.
+
+    Args:
+        windows: ``None`` where the network always takes the whole image. The graph then has no
+            loops, which many tools cannot look into.
+        size: The batch, the height and the width, or their names.
+    """
+    g = Graph()
+    x = "image"
     original = [g.side(x, 2), g.side(x, 3)]
     if spec.scaling:
         x = _scale_bands(g, x, spec.scaling)
@@ -205,7 +217,6 @@ def wrap_with_preprocessing(
     ]
     margins = g.Concat([0] * 6, *map(g.Sub, padded, scaled), axis=0)
     x = g.Pad(g.Div(g.Sub(x, mean), std), margins, f32(spec.pad_value))
-    whole = g.LessOrEqual(g.Mul(*padded), int(min(windows.above, 2**62)))
 
     def run_network(body: Graph, window: str) -> str:
         body.nodes += [
@@ -216,12 +227,13 @@ def wrap_with_preprocessing(
         sides = [body.side(window, 2), body.side(window, 3)]
         return _resize(body, network.output[0].name, sides, align_corners)
 
-    def run_strip(body: Graph, strip: str) -> str:
-        return _in_windows(body, strip, 3, whole, windows, run_network)
-
-    x = g.Slice(
-        _in_windows(g, x, 2, whole, windows, run_strip), [0, 0], g.Concat(*scaled, axis=0), [2, 3]
-    )
+    if windows is None:
+        x = run_network(g, x)
+    else:
+        whole = g.LessOrEqual(g.Mul(*padded), int(min(windows.above, 2**62)))
+        run_strip = partial(_in_windows, axis=3, whole=whole, windows=windows, run=run_network)
+        x = _in_windows(g, x, 2, whole, windows, run_strip)
+    x = g.Slice(x, [0, 0], g.Concat(*scaled, axis=0), [2, 3])
     g.nodes.append(
         helper.make_node("Identity", [_resize(g, x, original, align_corners)], ["logits"])
     )
@@ -229,17 +241,3 @@ def wrap_with_preprocessing(
     return g.finish(
         [image], [helper.make_tensor_value_info("logits", FLOAT, [size[0], classes, *size[1:]])]
     )
-
-
-def network_within(graph: GraphProto) -> GraphProto:
-    """The traced network alone, so that `predict` can feed it windows in bounded memory."""
-    while loops := [
-        n for n in graph.node if n.op_type == "Loop" and not n.name.startswith(NETWORK)
-    ]:
-        graph = loops[0].attribute[0].g
-    nodes = [node for node in graph.node if node.output[0].startswith(NETWORK)][1:]
-    ends = (
-        [helper.make_tensor_value_info(NETWORK + name, FLOAT, [None] * 4)]
-        for name in ("window", "logits")
-    )
-    return helper.make_graph(nodes, "network", *ends, graph.initializer)  # type: ignore[call-arg, arg-type]

@@ -12,12 +12,12 @@ from mmseg_moe.inference.predictor import BasePredictor
 from mmseg_moe.models.backbones.dinov2 import PINNED, UNUSED_KEYS, PublishedViT
 from mmseg_moe.utils.config import find_typed_dicts, source_of
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 
 from .model_card import model_card
 
 # What a checkpoint says of its training that names no path.
-KEPT_FACTS = (
+KEPT_META = (
     "scores",
     "scored_images",
     "scored_on",
@@ -27,6 +27,7 @@ KEPT_FACTS = (
     "mask_values",
     "terms",
     "credit",
+    "inherited_terms",
 )
 
 
@@ -43,9 +44,12 @@ def _public_parts(predictor: BasePredictor) -> list[dict]:
     ]
     networks = {n: m for n, m in predictor.model.named_modules() if isinstance(m, PublishedViT)}
     published = {}
-    for address in pinned if networks else ():
-        state = read_checkpoint(str(address)).state
-        published[state_digest({k: t for k, t in state.items() if k not in UNUSED_KEYS})] = address
+    if networks:
+        for address in pinned:
+            state = read_checkpoint(str(address)).state
+            published[state_digest({k: t for k, t in state.items() if k not in UNUSED_KEYS})] = (
+                address
+            )
     digests = {name: state_digest(network.state_dict()) for name, network in networks.items()}
     parts = [
         {
@@ -108,9 +112,14 @@ def publish(
         if not key.startswith(tuple(part["prefix"] for part in public))
     }
     if broken_keys(state):
-        raise InputError("Some weights are not finite" + " in fp16; drop --half" * half)
-    meta: dict[str, Any] = {key: predictor.meta[key] for key in KEPT_FACTS if key in predictor.meta}
-    meta.update({key: text for key, text in (("terms", terms), ("credit", credit)) if text})
+        advice = " in fp16; drop --half" if half else ""
+        raise InputError(f"Some weights are not finite{advice}")
+    meta: dict[str, Any] = {key: predictor.meta[key] for key in KEPT_META if key in predictor.meta}
+    stated = {key: text for key, text in (("terms", terms), ("credit", credit)) if text}
+    if any(meta.get(key, text) != text for key, text in stated.items()):  # they still bind
+        earlier = {key: meta[key] for key in ("terms", "credit") if key in meta}
+        meta["inherited_terms"] = [*meta.get("inherited_terms", ()), earlier]
+    meta.update(stated)
     meta.update(
         mmseg_moe_config=config_to_json(predictor.config),
         dataset_meta={"classes": predictor.classes, "palette": predictor.palette},

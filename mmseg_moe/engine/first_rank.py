@@ -15,7 +15,8 @@ def on_first_rank(job: Callable[[], T]) -> T:
         try:
             outcome[0] = job()
         except Exception as error:
-            if not (cause := find_cause(error)):
+            cause = find_cause(error)
+            if not cause:
                 raise
             outcome[1] = str(cause)
     broadcast_object_list(outcome)

@@ -12,7 +12,7 @@ from mmengine import Config
 from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 
-from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
+from mmseg_moe.checkpoint import Checkpoint, read_checkpoint, run_checkpoints
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint
 from mmseg_moe.checkpoint.stored_config import config_from_json, stored_config
 from mmseg_moe.utils.config import as_list, dataset_configs, differences
@@ -31,20 +31,29 @@ _LIVE = re.compile(r"(model|optim_wrapper|param_scheduler|train_|val_|\w+_hooks|
 class ResumeState:
     """A run's newest intact checkpoint. ``damaged`` names the newer ones."""
 
-    path: Path
-    meta: dict
+    checkpoint: Checkpoint
     config: dict
     damaged: tuple[str, ...]
 
     @property
-    def flags(self) -> dict:
+    def path(self) -> Path:
+        return self.checkpoint.path
+
+    @property
+    def meta(self) -> dict:
+        return self.checkpoint.meta
+
+    @property
+    def args(self) -> dict:
+        """See ``RunArgs.stored``."""
         if "mmseg_moe_flags" in self.meta:
             return config_from_json(self.meta["mmseg_moe_flags"])
         return {"max_iters": _length(self.config)}  # all that format 1 shows of them
 
 
 def find_resume_state(work_dir: Path) -> ResumeState | None:
-    errors, paths = [], run_checkpoints(work_dir)
+    errors = []
+    paths = run_checkpoints(work_dir)
     for index, path in enumerate(paths):
         try:
             checkpoint = read_checkpoint(path)
@@ -52,7 +61,7 @@ def find_resume_state(work_dir: Path) -> ResumeState | None:
             errors.append(str(error))
             continue
         newer = tuple(other.name for other in paths[:index])
-        return ResumeState(path, checkpoint.meta, stored_config(checkpoint), newer)
+        return ResumeState(checkpoint, stored_config(checkpoint), newer)
     if errors:
         raise InputError(
             "\n".join([*errors, "No checkpoint is intact. Choose another --work-dir."])
@@ -71,7 +80,8 @@ def _staged_parts(cfg: Any) -> dict[str, dict]:
 
 def _follow_length(cfg: Config, saved: dict, done: int, lengths: Sequence[int]) -> None:
     """Switches that the run has passed stay put. All else moves with the new length."""
-    before, now = _length(saved), _length(cfg)
+    before = _length(saved)
+    now = _length(cfg)
     if not (before and now):
         return
     if now < done:
@@ -163,7 +173,8 @@ def advance_schedulers(runner: Runner, saved: Any = None) -> None:
     """Step them afresh to where the run is, so that they follow today's length and rates."""
     groups = runner.param_schedulers or []
     if not isinstance(groups, dict):
-        groups, saved = {"": groups}, saved and {"": saved}
+        groups = {"": groups}
+        saved = saved and {"": saved}
     for name, schedulers in groups.items():
         timed = [s for s in schedulers if not getattr(s, "need_val_args", False)]
         if saved and len(timed) < len(schedulers):  # one follows the scores, so all have a history

@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +19,26 @@ from mmseg.registry import DATASETS, RUNNERS
 from torch import nn
 from torch.utils.data import DataLoader
 
-from mmseg_moe import checkpoint as weights
+from mmseg_moe.checkpoint import RESUME, TEST, Checkpoint, LoadPolicy, load, read_checkpoint
+from mmseg_moe.checkpoint.lineage import inherited_meta
 from mmseg_moe.checkpoint.pretrained import init_weights_checked, skip_pretrained
 from mmseg_moe.compat.batch_norm import tolerate_lone_values
 from mmseg_moe.compat.cpu_distributed import wrap_for_cpu
 from mmseg_moe.compat.workers import protect_workers
+from mmseg_moe.datasets.index import scanning_once
 from mmseg_moe.utils.console import close_bars, silence
+from mmseg_moe.utils.errors import InputError, building_from_config
 
 from .first_rank import on_first_rank
 from .hooks.checkpoint import write_checkpoint
-from .hooks.data_check import unleaked
+from .hooks.data_check import sound_val_indices
 from .hooks.interrupt import saving_on_signals
+from .hooks.stages import read_end_of_stage_one
 from .loader_defaults import with_loader_defaults
 from .loops.resumable_loop import loop_notes
-from .resolve import STARTS, Plan, make_plan
-from .resume import advance_schedulers, restore_optimizer
+from .resolve import STARTS, Plan, resolve
+from .resume import ResumeState, advance_schedulers, restore_optimizer
+from .run_state import state_of
 from .unwrap import unwrap_model
 from .work_dir import claim_work_dir, store_plan
 
@@ -49,25 +55,25 @@ def _worth_showing(record: logging.LogRecord) -> bool:
 
 @RUNNERS.register_module()
 class SafeRunner(Runner):
-    """Loses no work, runs no code from a checkpoint, and uses gloo where there is no GPU."""
+    """A runner that loses no work, runs no code from a checkpoint, and needs no GPU.
+
+    It takes the same config as mmengine's, and also reads the keys in docs/configs.md.
+    """
 
     plan: Plan
-    facts: dict  # what hooks want checkpoints to keep
-    data_notes: list[str]
     _train_dataloader: Any
     _val_dataloader: Any
-    report: Path | None = None
     _has_loaded: bool
     _training = False
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "SafeRunner":
-        return cls.from_plan(make_plan(cfg))
+        return cls.from_plan(resolve(cfg))
 
     @classmethod
     def from_plan(cls, plan: Plan) -> "SafeRunner":
         runner = super().from_cfg(plan.cfg)
-        runner.plan, runner.facts, runner.data_notes = plan, {}, []
+        runner.plan = state_of(runner).plan = plan
         return runner
 
     def train(self) -> nn.Module:
@@ -86,7 +92,7 @@ class SafeRunner(Runner):
     @contextmanager
     def _console(self) -> Iterator[None]:
         try:
-            with silence(self.cfg.get("log_level") == "ERROR"):
+            with silence(self.cfg.get("log_level") == "ERROR"), scanning_once():
                 yield
         finally:
             close_bars()
@@ -99,43 +105,62 @@ class SafeRunner(Runner):
         for tensor in model.state_dict().values():
             broadcast(tensor)
 
+    @cached_property
+    def _start(self) -> Checkpoint | None:
+        """The weights that training starts from, unless they are the config's initial ones."""
+        plan = self.plan
+        if plan.earlier:
+            return plan.earlier.checkpoint
+        if plan.start == "stage_two_from":
+            return read_end_of_stage_one(self.cfg.stage_two_from)
+        return read_checkpoint(self.cfg[plan.start]) if plan.start else None
+
+    @cached_property
+    def _lineage(self) -> dict:
+        """What the model owes to those that it is made from."""
+        parents = [self._start] if self._start else []
+        if self.cfg.get("taught_by") and not self.plan.earlier:
+            parents.append(read_checkpoint(self.cfg.taught_by))
+        return inherited_meta(parents)
+
     def load_or_resume(self) -> None:
         if self._has_loaded:
             return
-        plan = self.plan
         if not self._training:
             if self._load_from:
                 self.load_checkpoint(self._load_from)
-        elif plan.earlier:
-            self._resume_from(self._load(plan.earlier.path, weights.RESUME).content)
-        elif plan.start:
-            self._load(self.cfg[plan.start], STARTS[plan.start])
-            self.train_loop._iter = plan.first_step
-            advance_schedulers(self)
-        if self._training and not plan.earlier and (teacher := self.cfg.get("taught_by")):
-            seen = weights.read_checkpoint(teacher).trained_on
-            self.facts.setdefault("inherited_fingerprint", []).extend(seen)
+            return
+        state_of(self).checkpoint_meta.update(self._lineage)
+        if self._start is not None:
+            if self.plan.earlier:
+                self._load(self._start, RESUME)
+                self._resume_from(self._start.content)
+            else:
+                self._load(self._start, STARTS[str(self.plan.start)])
+                self.train_loop._iter = self.plan.first_step
+                advance_schedulers(self)
+            self._start.content = {"meta": self._start.meta}  # the tensors are not needed again
         self._has_loaded = True
 
-    def _load(self, source: str | Path, policy: weights.LoadPolicy) -> weights.Checkpoint:
-        checkpoint = weights.read_checkpoint(source)
+    def _load(self, checkpoint: Checkpoint, policy: LoadPolicy) -> None:
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint.content)
         loader = self.train_dataloader if self._training else self.test_dataloader
         classes = getattr(loader.dataset, "metainfo", {}).get("classes")
-        weights.load(unwrap_model(self), checkpoint, policy, self.cfg.to_dict(), classes)
-        resumed = checkpoint.meta.get("inherited_fingerprint", [])
-        inherited = resumed if policy is weights.RESUME else checkpoint.trained_on
-        self.facts["inherited_fingerprint"] = inherited
-        self._has_loaded, self.loaded = True, checkpoint.path
+        load(unwrap_model(self), checkpoint, policy, self.cfg.to_dict(), classes)
+        self._has_loaded = True
+        state_of(self).loaded = checkpoint.path
         self.logger.info(f"Loaded {checkpoint.path}")
-        return checkpoint
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
-        return self._load(filename, weights.TEST).content
+        checkpoint = read_checkpoint(filename)
+        self._load(checkpoint, TEST)
+        state_of(self).checkpoint_meta.update(inherited_meta([checkpoint]))
+        return checkpoint.content
 
     def _resume_from(self, content: dict) -> None:
         meta = content["meta"]
-        self.train_loop._epoch, self.train_loop._iter = meta["epoch"], meta["iter"]
+        self.train_loop._epoch = meta["epoch"]
+        self.train_loop._iter = meta["iter"]
         if meta.get("seed") is not None:
             self._randomness_cfg.update(seed=meta["seed"])
             self.set_randomness(**self._randomness_cfg)
@@ -155,25 +180,35 @@ class SafeRunner(Runner):
         if fn_name == "before_train":  # every guard has passed
             store_plan(self.plan, loop_notes(self))
 
+    @building_from_config()
     def build_train_loop(self, loop: Any) -> Any:
         if isinstance(self._train_dataloader, dict) and "batch_size" in self._train_dataloader:
             share, rest = divmod(self.plan.total_batch, self.world_size)
             self._train_dataloader = {
                 **self._train_dataloader,
-                "batch_size": share + (self.rank < rest),
+                "batch_size": share + 1 if self.rank < rest else share,
             }
         self._train_dataloader = with_loader_defaults(self._train_dataloader, training=True)
         return super().build_train_loop(loop)
 
+    @building_from_config()
     def build_val_loop(self, loop: Any) -> Any:
         loader = self._val_dataloader
         if self._training and isinstance(loader, dict) and isinstance(loader["dataset"], dict):
-            data, train = DATASETS.build(loader["dataset"]), self.train_dataloader.dataset
-            kept = on_first_rank(lambda: unleaked(unwrap_model(self), data, train, self.data_notes))
+            val = DATASETS.build(loader["dataset"])
+            train = self.train_dataloader.dataset
+            seen = {mark[:8] for mark in self._lineage["inherited_fingerprint"]}
+            model = unwrap_model(self)
+            kept, notes = on_first_rank(lambda: sound_val_indices(model, val, train, seen))
+            state_of(self).data_notes += notes
             if kept is not None:
-                data.get_subset_(kept)
-            self._val_dataloader = {**loader, "dataset": data}
+                val.get_subset_(kept)
+            self._val_dataloader = {**loader, "dataset": val}
         return super().build_val_loop(loop)
+
+    build_test_loop = building_from_config()(Runner.build_test_loop)
+    build_optim_wrapper = building_from_config()(Runner.build_optim_wrapper)
+    build_param_scheduler = building_from_config()(Runner.build_param_scheduler)
 
     @staticmethod
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
@@ -199,3 +234,16 @@ class SafeRunner(Runner):
 
     def build_message_hub(self, message_hub: dict | None = None) -> MessageHub:
         return super().build_message_hub({"name": uuid.uuid4().hex})
+
+
+@building_from_config()
+def build_runner(
+    cfg: Config, args: dict | None = None, earlier: ResumeState | None = None
+) -> Runner:
+    """The config's ``runner_type``, by default ``SafeRunner``. See ``resolve`` for the rest."""
+    kind = RUNNERS.get(cfg.get("runner_type") or "SafeRunner")
+    if kind is None:
+        raise InputError(f"There is no runner_type {cfg.runner_type!r}")
+    if not issubclass(kind, SafeRunner):
+        return kind.from_cfg(cfg)
+    return kind.from_plan(resolve(cfg, args, earlier))

@@ -8,7 +8,8 @@ from mmengine.dist import master_only
 
 from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output, locked
+from mmseg_moe.utils.folder_lock import locked
+from mmseg_moe.utils.outputs import Output
 
 from .first_rank import on_first_rank
 from .resolve import Plan
@@ -22,7 +23,8 @@ def claim_work_dir(work_dir: str | Path, resume: bool) -> Iterator[None]:
         def take() -> None:
             stack.enter_context(locked(work_dir))
             saved = run_checkpoints(work_dir)
-            if (found := saved or best_checkpoints(work_dir)) and not (resume and saved):
+            found = saved or best_checkpoints(work_dir)
+            if found and not (resume and saved):
                 advice = (
                     "Add --resume to continue it, or"
                     if saved
@@ -40,7 +42,8 @@ def claim_work_dir(work_dir: str | Path, resume: bool) -> Iterator[None]:
 @master_only
 def store_plan(plan: Plan, loop_notes: dict[str, str]) -> None:
     """Write ``plan.json``, and the config with its bases filled in, as MMSeg does."""
-    folder, source = Path(plan.cfg.work_dir), Path(plan.cfg.filename or "config.py")
+    folder = Path(plan.cfg.work_dir)
+    source = Path(plan.cfg.filename or "config.py")
     output = Output.beside(folder / "plan.json", "plan")
     output.write(plan.to_json(output.stamp, loop_notes))
     if not plan.cfg.filename or source.resolve().parent != folder.resolve():

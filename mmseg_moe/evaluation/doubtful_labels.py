@@ -10,7 +10,9 @@ from torch import Tensor
 
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
-MIN_PATCHES, MAX_REGIONS, MIN_PEERS = 8, 6000, 3
+MIN_PATCHES = 8
+MAX_REGIONS = 6000
+MIN_PEERS = 3
 MIN_MARGIN = 0.15
 
 
@@ -69,7 +71,8 @@ class RegionFeatures:
     def doubts(self) -> list[DoubtfulLabel]:
         if not self._means:
             return []
-        means, (numbers, labels) = torch.stack(self._means), torch.tensor(self._owners).T
+        means = torch.stack(self._means)
+        numbers, labels = torch.tensor(self._owners).T
         means = F.normalize(means - means.mean(0))
         likeness = (means @ means.T).masked_fill(numbers[:, None] == numbers, -1)
         known = [k for k in labels.unique().tolist() if (labels == k).sum() > MIN_PEERS]

@@ -17,7 +17,9 @@ from .pixel_counts import count_pixels, summary
 
 class ExpertReport:
     def __init__(self, classes: list[str], ignore_index: int, align_corners: bool) -> None:
-        self.classes, self.ignore_index, self.align_corners = classes, ignore_index, align_corners
+        self.classes = classes
+        self.ignore_index = ignore_index
+        self.align_corners = align_corners
         self.counts: dict[str, np.ndarray] = defaultdict(int)  # type: ignore[arg-type]
         self.weight_sums: dict[str, np.ndarray] = defaultdict(int)  # type: ignore[arg-type]
 
@@ -28,7 +30,8 @@ class ExpertReport:
     def add(self, explanation: Explanation, label: Tensor) -> None:
         """Take one image's explanation, and its H×W labels."""
         label = label.to(explanation.logits.device)
-        labelled, classes = label != self.ignore_index, len(self.classes)
+        labelled = label != self.ignore_index
+        classes = len(self.classes)
         predictions = {"all together": self._labels(explanation.logits, label.shape)}
         best = predictions["all together"]
         for name, logits, weight in explanation.parts():
@@ -59,7 +62,8 @@ class ExpertReport:
 
     def __str__(self) -> str:
         result = self.result()
-        scores, weights = result["mIoU"], result["weights"]
+        scores = result["mIoU"]
+        weights = result["weights"]
         table = PrettyTable(["Mean weight on", *weights], align="r")
         for name in next(iter(weights.values())):
             table.add_row([name, *(f"{column[name]:.2f}" for column in weights.values())])

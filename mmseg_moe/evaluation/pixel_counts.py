@@ -13,9 +13,11 @@ def count_pixels(prediction: Tensor, label: Tensor, classes: int, ignore_index: 
         )
     label = label.to(prediction.device)
     labelled = label != ignore_index
-    prediction, label = prediction[labelled].long(), label[labelled].long()
+    prediction = prediction[labelled].long()
+    label = label[labelled].long()
     for kind, values in (("label", label), ("prediction", prediction)):
-        if (stray := values[(values < 0) | (values >= classes)]).numel():
+        stray = values[(values < 0) | (values >= classes)]
+        if (stray).numel():
             raise ValueError(
                 f"the {kind} {int(stray[0])} is neither one of the {classes} classes nor "
                 f"ignore_index ({ignore_index})"

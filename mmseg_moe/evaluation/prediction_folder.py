@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output, file_digest
+from mmseg_moe.utils.files import file_digest
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import palette_of, write_labels
 
 
@@ -19,11 +20,15 @@ class PredictionFolder:
     def __init__(
         self, folder: Path, dataset_meta: dict, root: Path | None = None, for_server: bool = False
     ) -> None:
-        self.folder, self.meta, self.root, self.for_server = folder, dataset_meta, root, for_server
+        self.folder = folder
+        self.meta = dataset_meta
+        self.root = root
+        self.for_server = for_server
         self._sources: dict[Path, Path] = {}
 
     def output_for(self, sample: dict, suffix: str = ".png") -> Output:
-        image, root = Path(os.path.abspath(sample["img_path"])), self.root
+        image = Path(os.path.abspath(sample["img_path"]))
+        root = self.root
         name = image.relative_to(root) if root and image.is_relative_to(root) else Path(image.name)
         path = self.folder / name.with_suffix(suffix)
         if self._sources.setdefault(path, image) != image:
@@ -36,5 +41,6 @@ class PredictionFolder:
     def save(self, sample: dict, labels: np.ndarray) -> None:
         palette = palette_of(self.meta)
         if self.for_server and sample.get("reduce_zero_label"):
-            labels, palette = labels + 1, [[0, 0, 0], *palette]
+            labels = labels + 1
+            palette = [[0, 0, 0], *palette]
         write_labels(labels, palette, self.output_for(sample))

@@ -38,7 +38,8 @@ class SceneParsingMetric(IoUMetric):
                 continue
             if "gt_sem_seg" not in sample:
                 raise InputError(f"{path} has no labels to score. Set the metric's format_only.")
-            label, classes = sample["gt_sem_seg"]["data"][0], len(self.dataset_meta["classes"])
+            label = sample["gt_sem_seg"]["data"][0]
+            classes = len(self.dataset_meta["classes"])
             try:
                 # One entry an image, so that mmengine can drop the repeats that pad the ranks.
                 self.results.append(count_pixels(prediction, label, classes, self.ignore_index))
@@ -49,7 +50,8 @@ class SceneParsingMetric(IoUMetric):
         if self.format_only:
             return {}
         counts = np.sum(results, axis=0)
-        scores, columns = summary(counts), per_class(counts)
+        scores = summary(counts)
+        columns = per_class(counts)
         correct, predicted, labelled = torch.from_numpy(counts).double()
         asked = self.total_area_to_metrics(
             correct, predicted + labelled - correct, predicted, labelled,

@@ -44,7 +44,9 @@ def _rows(
     model: MediatedClassifier, loader: DataLoader, thresholds: Sequence[float], timed: bool
 ) -> list[dict]:
     """Run every network once, and apply the rule to the stored answers at each T."""
-    stored, labels, batches = [], [], list[Tensor]()
+    stored = []
+    labels = []
+    batches = list[Tensor]()
     for step, data in enumerate(loader):
         data = model.data_preprocessor(data)
         shared = model.extract_shared(data["inputs"])
@@ -63,7 +65,8 @@ def _rows(
     for model.threshold in thresholds:
         verdict = weigh_experts(scores, model.threshold, model.mediator_weight)
         result = mediate(verdict, model.groups, lambda i, s: answers[i][s], lambda s: mediator[s])
-        metric, owners = MediationMetric(), model.table.owner.tolist()
+        metric = MediationMetric()
+        owners = model.table.owner.tolist()
         answers_at_t = zip(labels, result.argmax(1).tolist(), verdict.alive, strict=True)
         samples = [
             {"gt_label": label, "pred_label": guess, "alive": alive, "true_expert": owners[label]}
@@ -89,7 +92,8 @@ def choose_threshold(rows: list[dict]) -> float:
 def sweep_classifier(runner: Runner, thresholds: Sequence[float]) -> dict:
     """T is chosen on the images held out from training."""
     result: dict = {"val": _rows(runner.model, runner.test_dataloader, thresholds, timed=True)}
-    if loader := held_out_loader(runner.cfg):
+    loader = held_out_loader(runner.cfg)
+    if loader:
         result["held_out"] = _rows(runner.model, loader, thresholds, timed=False)
         result["chosen_T"] = choose_threshold(result["held_out"])
     return result

@@ -11,7 +11,8 @@ def milliseconds(
     run: nn.Module, setting: str, thresholds: Sequence[float], batches: Sequence
 ) -> list[float]:
     """For each image at each T: every batch's best time. The Ts take turns, to share the noise."""
-    best, count = np.full((len(batches), len(thresholds)), np.inf), np.zeros(len(batches))
+    best = np.full((len(batches), len(thresholds)), np.inf)
+    count = np.zeros(len(batches))
     for _, batch, index in np.ndindex(TIMED_PASSES, *best.shape):
         setattr(run, setting, thresholds[index])
         start = time.perf_counter()

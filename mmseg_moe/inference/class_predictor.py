@@ -10,7 +10,7 @@ import torch
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.utils.console import show, track
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 
 from .file_names import find_inputs
 from .image_sources import is_several
@@ -34,7 +34,8 @@ class ClassPredictor(BasePredictor):
         if options.get("explain") or options.get("polygons"):
             raise InputError("--explain and --polygons are for segmentation models")
         output = Output(Path(out, "predictions.json")).require_free()
-        (names, failures), rankings = find_inputs(inputs, Path(out)), {}
+        names, failures = find_inputs(inputs, Path(out))
+        rankings = {}
         for file in track(names, "Predicting", len(names)):
             try:
                 scores = self(file)

@@ -67,8 +67,13 @@ def find_inputs(inputs: Sequence[str | Path], out: Path) -> tuple[dict[Path, Pat
 def output_stems(names: dict[Path, Path]) -> dict[Path, Path]:
     stems = {file: name.with_suffix("") for file, name in names.items()}
     stems.update({file: names[file] for file in _repeats(stems)})  # a.jpg beside a.png
+    folders = {str(folder).casefold() for stem in stems.values() for folder in stem.parents}
+    for file in filter(is_video, names):  # its masks go in a folder: clip.mp4 beside clip/0.png
+        if str(stems[file]).casefold() in folders:
+            stems[file] = names[file]
     for number, file in enumerate(sorted(_repeats(stems)), 1):  # a.jpg beside a.JPG
         stems[file] = Path(f"{stems[file]}~{number}")
-    if clashes := _repeats(stems):
+    clashes = _repeats(stems)
+    if clashes:
         raise InputError(f"Rename one of these, whose outputs would collide: {sorted(clashes)}")
     return stems

@@ -1,3 +1,5 @@
+"""Writing a mask that a GIS places where its image is."""
+
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,7 @@ import tifffile
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX, PREDICTED
 from mmseg_moe.datasets.io.raster import upright
 from mmseg_moe.datasets.io.tiff import NO_DATA, ORIENTATION, geotiff_tags
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import Palette, colour_table
 
 

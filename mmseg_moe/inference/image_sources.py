@@ -22,7 +22,8 @@ def _photo_bytes(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind != "f":  # Python's own integers come as int64
         plain = array.itemsize > 2 and 0 <= array.min() <= array.max() <= 255
         return array.astype(np.uint8) if plain else array
-    low, high = float(array.min()), float(array.max())
+    low = float(array.min())
+    high = float(array.max())
     if not 0 <= low <= high <= 255 or 1 < high < 8:
         raise InputError(
             f"A photo in floats must run from 0 to 1 or to 255, not from {low:.3g} to {high:.3g}. "
@@ -35,7 +36,8 @@ def _from_array(array: np.ndarray, bands: int | None, bands_first: bool) -> Rast
     """``bands`` is ``None`` for a model of photos."""
     if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "uif":
         raise InputError(f"Expected an H×W×bands array of numbers, got {array.shape} {array.dtype}")
-    array, fitting = np.atleast_3d(array), (1, 3, 4) if bands is None else (bands,)
+    array = np.atleast_3d(array)
+    fitting = (1, 3, 4) if bands is None else (bands,)
     if array.shape[0] in fitting and (bands_first or array.shape[2] not in fitting):
         array = array.transpose(1, 2, 0)
     require_within_limits("The image", array.shape[0] * array.shape[1])

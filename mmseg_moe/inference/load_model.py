@@ -1,5 +1,6 @@
-"""``load_model``."""
+"""From whatever names a model to a predictor."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmseg.registry import DATASETS, MODELS
 
-from mmseg_moe import checkpoint as weights
+from mmseg_moe.checkpoint import TEST, Checkpoint, load, locate_checkpoint, read_checkpoint
+from mmseg_moe.checkpoint.lineage import own_terms
 from mmseg_moe.checkpoint.stored_config import (
     inference_config,
     safe_inference_config,
@@ -26,17 +28,19 @@ def _usable_device(name: str | None) -> torch.device:
     try:
         device = torch.device(name or get_device())
         torch.zeros(1, device=device).cpu()
-    except Exception as error:  # torch raises several kinds
+    except (RuntimeError, AssertionError, ImportError) as error:  # by the kind of device
         raise InputError(f"Cannot use the device {name!r}: {first_line(error)}") from error
     return device
 
 
-def _described_by(config: str | Path, checkpoint: weights.Checkpoint) -> tuple[dict, dict]:
-    cfg, meta = read_config(config), checkpoint.meta.get("dataset_meta") or {}
+def _described_by(config: str | Path, checkpoint: Checkpoint) -> tuple[dict, dict]:
+    cfg = read_config(config)
+    meta = checkpoint.meta.get("dataset_meta") or {}
     cfg.class_order = checkpoint.classes
     settle_model_config(cfg, MODELS)
-    for dataset in dataset_configs(cfg, ("test",)) if not meta.get("classes") else ():
-        meta = DATASETS.build({**dataset, "pipeline": [], "lazy_init": True}).metainfo
+    if not meta.get("classes"):
+        for dataset in dataset_configs(cfg, ("test",)):
+            meta = DATASETS.build({**dataset, "pipeline": [], "lazy_init": True}).metainfo
     return inference_config(cfg.to_dict()), meta
 
 
@@ -50,19 +54,19 @@ def load_model(
         device: By default a GPU, where there is one.
     """
     where = _usable_device(device)
-    if str(name).lower().endswith(".onnx"):
+    path = locate_checkpoint(name)
+    if path.suffix.lower() == ".onnx":
         from mmseg_moe.inference.onnx_predictor import load_onnx
 
-        return load_onnx(weights.locate_checkpoint(name))
-    checkpoint = weights.read_checkpoint(name)
+        return load_onnx(path)
+    checkpoint = replace(read_checkpoint(path), name=str(name))
+    stored = stored_config(checkpoint)
     with DefaultScope.overwrite_default_scope("mmseg"):
         if config is not None:
             parts, dataset_meta = _described_by(config, checkpoint)
-        elif stored := stored_config(checkpoint):
-            parts, dataset_meta = (
-                safe_inference_config(stored, str(name)),
-                checkpoint.meta.get("dataset_meta", {}),
-            )
+        elif stored:
+            parts = safe_inference_config(stored, str(name))
+            dataset_meta = checkpoint.meta.get("dataset_meta", {})
         else:
             raise InputError(f"{name} was not written by mmseg-moe. Pass its config with --config.")
         if not dataset_meta.get("classes"):
@@ -76,6 +80,8 @@ def load_model(
         except (RuntimeError, ImportError, TypeError, KeyError) as error:
             cause = find_cause(error) or first_line(error)
             raise InputError(f"The model of {name} cannot be built here: {cause}") from error
-        weights.load(model, checkpoint, weights.TEST, parts)
+        load(model, checkpoint, TEST, parts)
         kind = ClassPredictor if isinstance(model, MediatedClassifier) else Predictor
-        return kind(model.to(where).eval(), parts, dataset_meta, checkpoint.meta)
+        return kind(
+            model.to(where).eval(), parts, dataset_meta, checkpoint.meta | own_terms(checkpoint)
+        )

@@ -22,19 +22,32 @@ from .predictor import Predictor
 try:
     import onnx
     import onnxruntime
-
-    from mmseg_moe.deploy.onnx_graph import NETWORK, network_within
 except ImportError as missing:
     raise InputError(
         f"ONNX files need {missing.name}. Run: pip install onnx onnxruntime"
     ) from missing
 
 METADATA_KEY = "mmseg_moe"
+NETWORK = "network/"  # starts the name of all that belongs to the traced network
+
+
+def network_within(graph: onnx.GraphProto) -> onnx.GraphProto:
+    """The traced network alone, so that `predict` can feed it windows in bounded memory."""
+    for node in graph.node:
+        if node.op_type == "Loop" and not node.name.startswith(NETWORK):
+            return network_within(node.attribute[0].g)
+    nodes = [node for node in graph.node if node.output[0].startswith(NETWORK)][1:]
+    window, logits = (
+        onnx.helper.make_tensor_value_info(NETWORK + name, onnx.TensorProto.FLOAT, [None] * 4)
+        for name in ("window", "logits")
+    )
+    return onnx.helper.make_graph(nodes, "network", [window], [logits], graph.initializer)
 
 
 def session_of(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry(
         "session.intra_op.allow_spinning", "0"
     )  # torch runs between calls
@@ -46,7 +59,7 @@ def session_of(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
 class OnnxNetwork:
     """What ``Predictor`` asks of a segmentor."""
 
-    def __init__(self, model: onnx.ModelProto, parts: dict, facts: dict) -> None:
+    def __init__(self, model: onnx.ModelProto, parts: dict, description: dict) -> None:
         graph = network_within(model.graph)
         if any(weight.external_data for weight in graph.initializer):
             raise ValueError("it refers to other files")
@@ -55,8 +68,9 @@ class OnnxNetwork:
         )
         self.session = session_of(inner)
         self.windows = SlidingWindows.from_test_cfg(parts["model"].get("test_cfg") or {})
-        self.align_corners, self.out_channels = facts["align_corners"], facts["out_channels"]
-        self.decode_head = SimpleNamespace(threshold=facts["threshold"])
+        self.align_corners = description["align_corners"]
+        self.out_channels = description["out_channels"]
+        self.decode_head = SimpleNamespace(threshold=description["threshold"])
 
     def parameters(self) -> Iterator[Tensor]:
         return iter(())
@@ -72,7 +86,8 @@ class OnnxNetwork:
 
 class OnnxPredictor(Predictor):
     def prepare(self, image: Any) -> tuple[Raster, Any]:
-        raster, size = self.read(image), self.meta["size"]
+        raster = self.read(image)
+        size = self.meta["size"]
         if size and list(raster.pixels.shape[:2]) != size:
             cause = f"this ONNX file takes only images of {size[1]}×{size[0]}"
             raise DataProblem(raster.name, cause, "Export it with this image's --size")
@@ -85,11 +100,11 @@ def load_onnx(path: Path) -> Predictor:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         if METADATA_KEY not in metadata:
             raise ValueError("it lacks a description of its input; `mmseg-moe export` writes one")
-        facts = json.loads(metadata[METADATA_KEY])
-        parts = safe_inference_config(config_from_json(facts["config"]), str(path))
+        description = json.loads(metadata[METADATA_KEY])
+        parts = safe_inference_config(config_from_json(description["config"]), str(path))
         names = {key: json.loads(metadata[key]) for key in ("classes", "palette")}
         with DefaultScope.overwrite_default_scope("mmseg"):
-            return OnnxPredictor(OnnxNetwork(model, parts, facts), parts, names, facts)
+            return OnnxPredictor(OnnxNetwork(model, parts, description), parts, names, description)
     except InputError:
         raise
     except Exception as error:  # protobuf and ONNX Runtime have errors of their own

@@ -11,12 +11,12 @@ import numpy as np
 from pycocotools import mask as coco_mask
 from scipy.spatial import KDTree
 
-from mmseg_moe.datasets.class_mapping import is_background
+from mmseg_moe.datasets.class_names import is_background
 from mmseg_moe.datasets.formats.class_lists import IGNORED
 from mmseg_moe.datasets.formats.coco import MODEL_LABELLED
 from mmseg_moe.datasets.formats.shapes import MAX_VERTICES
 from mmseg_moe.datasets.io.masks import count_codes
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 
 
 class Region(NamedTuple):
@@ -47,9 +47,11 @@ def along_pixel_edges(region: Region) -> np.ndarray:
     tree = KDTree(outline) if holes else None
     for hole in holes:
         distances, nearest = tree.query(hole)  # type: ignore[union-attr]
-        hole, at = np.roll(hole, -distances.argmin(), 0), int(nearest[distances.argmin()])
+        hole = np.roll(hole, -distances.argmin(), 0)
+        at = int(nearest[distances.argmin()])
         detours.setdefault(at, []).extend([hole, hole[:1], outline[at : at + 1]])
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     for at in sorted(detours):
         pieces += [outline[done : at + 1], *detours[at]]
         done = at + 1
@@ -58,15 +60,21 @@ def along_pixel_edges(region: Region) -> np.ndarray:
 
 class CocoFile:
     def __init__(self, output: Output, classes: Sequence[str]) -> None:
-        self.output, self.classes = output, classes
+        self.output = output
+        self.classes = classes
         self.images: list[dict] = []
         self.annotations: list[str] = []
+        self._has_no_data = False
 
     def add(self, labels: np.ndarray, name: str) -> None:
-        (height, width), image = labels.shape, len(self.images) + 1
+        height, width = labels.shape
+        image = len(self.images) + 1
         self.images.append({"id": image, "file_name": name, "height": height, "width": width})
         for region in regions(labels):
-            if region.label >= len(self.classes) or is_background(self.classes[region.label]):
+            label = min(region.label, len(self.classes))
+            if label == len(self.classes):
+                self._has_no_data = True
+            elif is_background(self.classes[label]):
                 continue
             ring = along_pixel_edges(region)
             outline: list | dict = [ring.ravel().tolist()]
@@ -78,7 +86,7 @@ class CocoFile:
             annotation = {
                 "id": len(self.annotations) + 1,
                 "image_id": image,
-                "category_id": region.label + 1,
+                "category_id": label + 1,
                 "segmentation": outline,
                 "area": int(np.count_nonzero(region.covered)),
                 "bbox": region.box,
@@ -88,10 +96,15 @@ class CocoFile:
             self.annotations.append(json.dumps(annotation, separators=(",", ":")))
 
     def write(self) -> None:
+        names = [*self.classes, IGNORED] if self._has_no_data else self.classes
         head = {
-            "info": {"description": "Model-labelled by mmseg-moe", "version": self.output.stamp},
+            "info": {
+                "description": "Model-labelled by mmseg-moe",
+                "version": self.output.stamp,
+                MODEL_LABELLED: True,
+            },
             "licenses": [],
-            "categories": [{"id": k, "name": name} for k, name in enumerate(self.classes, 1)],
+            "categories": [{"id": k, "name": name} for k, name in enumerate(names, 1)],
             "images": self.images,
         }
         listed = ",\n".join(self.annotations)
@@ -106,10 +119,8 @@ def write_labelme(labels: np.ndarray, classes: Sequence[str], image: Path, outpu
         x, y, width, height = region.box
         enclosed = min(x, y) > 0 and x + width < labels.shape[1] and y + height < labels.shape[0]
         if enclosed or not is_background(name):
-            ring = cv2.findContours(region.covered, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0][
-                0
-            ]
-            points = (ring[:, 0] + (x, y)).tolist()
+            rings, _ = cv2.findContours(region.covered, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+            points = (rings[0][:, 0] + (x, y)).tolist()
             points += points[-1:] * (3 - len(points))
             shape = {"label": name, "points": points, "group_id": None, "shape_type": "polygon"}
             shapes.append((width * height, {**shape, "description": "model-labelled", "flags": {}}))

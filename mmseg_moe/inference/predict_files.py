@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.io.tiff import geotiff_tags
 from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.console import Progress, show
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output, file_digest, text_digest
+from mmseg_moe.utils.files import file_digest
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import (
     overlay,
     to_viewable_rgb,
@@ -25,9 +28,10 @@ from mmseg_moe.visualization.label_maps import (
 from .file_names import find_inputs, is_video, output_stems
 from .geotiff import write_geotiff
 from .polygons import CocoFile, write_labelme
-from .predictor import Predictor
 from .streaming import MANY, TRIAL, choose_arithmetic, stream
-from .video import predict_video
+
+if TYPE_CHECKING:
+    from .predictor import Predictor
 
 SUFFIXES = {"masks": ".png", "overlays": ".jpg", "explain": ".png", "labelme": ".json"}
 
@@ -51,7 +55,7 @@ def _outputs(file: Path, stem: Path, out: Path, kinds: Sequence[str]) -> dict[st
 
 
 def predict_files(
-    predictor: Predictor,
+    predictor: "Predictor",
     inputs: Sequence[str | Path],
     out: str | Path,
     *,
@@ -66,10 +70,15 @@ def predict_files(
     names, failures = find_inputs(inputs, out)
     for failure in failures:
         show(failure, sys.stderr)
-    stems, videos = output_stems(names), list(filter(is_video, names))
+    stems = output_stems(names)
+    videos = list(filter(is_video, names))
     if videos and (explain or polygons):
         raise InputError(f"{videos[0]} is a video, and --explain and --polygons are for images")
-    kinds = ["masks", "overlays"] + ["explain"] * explain + ["labelme"] * (polygons == "labelme")
+    kinds = ["masks", "overlays"]
+    if explain:
+        kinds.append("explain")
+    if polygons == "labelme":
+        kinds.append("labelme")
     targets = {file: _outputs(file, stem, out, kinds) for file, stem in stems.items()}
     sources = {file.resolve() for file in targets}
     for output in (output for outputs in targets.values() for output in outputs.values()):
@@ -82,7 +91,9 @@ def predict_files(
         coco = CocoFile(Output(out / "polygons.json", together).require_free(), predictor.classes)
 
     def write(file: Path, raster: Raster, labels: np.ndarray) -> None:
-        outputs, classes, palette = targets[file], predictor.classes, predictor.palette
+        outputs = targets[file]
+        classes = predictor.classes
+        palette = predictor.palette
         write_labels(labels, palette, outputs["masks"])
         if "map" in outputs:
             write_geotiff(labels, palette, file, outputs["map"])
@@ -107,6 +118,8 @@ def predict_files(
     try:
         stream(predictor, jobs, report, in_order=explain or coco is not None)
         for file in videos:
+            from .video import predict_video  # FFmpeg is slow to import
+
             frames = out / "masks" / stems[file]
             report(predict_video(predictor, file, targets[file]["video"], frames, exact))
     finally:

@@ -24,29 +24,37 @@ from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import palette_of, to_viewable_rgb
 
 from .image_sources import Source, as_raster, is_several
+from .predict_files import predict_files
 from .preprocessing import Preprocessing, UnknownStep
 
 IMAGES_AT_ONCE = 16
 
 
 class BasePredictor:
-    """Attributes:
-    model: The torch module.
-    config: What it was built from: ``model`` and ``test_pipeline``.
-    meta: What else its file says of it.
+    """What segmentors and classifiers share.
+
+    Attributes:
+        model: The torch module.
+        config: What it was built from: ``model`` and ``test_pipeline``.
+        meta: What else its file says of it.
+        band_scaling: Its ``ScaleBands`` step, or ``None`` if it takes photos.
     """
 
     def __init__(
         self, model: Any, config: dict, dataset_meta: dict, meta: dict | None = None
     ) -> None:
-        self.model, self.config, self.meta = model, config, meta or {}
-        self.classes, self.palette = list(dataset_meta["classes"]), palette_of(dataset_meta)
+        self.model = model
+        self.config = config
+        self.meta = meta or {}
+        self.classes = list(dataset_meta["classes"])
+        self.palette = palette_of(dataset_meta)
         steps = [step for step in config["test_pipeline"] if step["type"] not in KNOWN_LOADERS]
-        if other := [step["type"] for step in steps if step["type"].startswith("Load")]:
+        other = [step["type"] for step in steps if step["type"].startswith("Load")]
+        if other:
             raise InputError(f"This model reads its input with {other[0]}: use MMSeg's own API")
         self._pipeline = Compose(steps)
-        scalings = (len(step["ranges"]) for step in steps if step["type"] == "ScaleBands")
-        self._bands = next(scalings, None)
+        self.band_scaling = next((step for step in steps if step["type"] == "ScaleBands"), None)
+        self._bands = len(self.band_scaling["ranges"]) if self.band_scaling else None
 
     def read(self, image: Source) -> Raster:
         return as_raster(image, self._bands)
@@ -202,6 +210,4 @@ class Predictor(BasePredictor):
 
     def write_results(self, inputs: Sequence[Any], out: Any, **options: Any) -> list[str]:
         """What ``mmseg-moe predict`` does. Returns a message for each file that failed."""
-        from .predict_files import predict_files
-
         return predict_files(self, inputs, out, **options)

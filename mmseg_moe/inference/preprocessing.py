@@ -29,7 +29,8 @@ def _sizing(kind: str, step: dict) -> ResizeRule:
     if kind == "ResizeToMultiple" and not step.get("interpolation"):
         return ResizeRule(multiple=step.get("size_divisor", 32), round_up=True)
     if kind == "Resize" and step.keys() <= {"scale", "scale_factor", "keep_ratio"}:
-        if scale := step.get("scale"):
+        scale = step.get("scale")
+        if scale:
             width, height = pair(scale)
             box = max(width, height), min(width, height)
             return (
@@ -61,7 +62,8 @@ class Preprocessing:
 
     @classmethod
     def from_parts(cls, parts: dict) -> "Preprocessing":
-        scaling, sizings = None, []
+        scaling = None
+        sizings = []
         for step in map(dict, parts["test_pipeline"]):
             kind = step.pop("type")
             if kind == "ScaleBands":
@@ -69,7 +71,8 @@ class Preprocessing:
             elif kind not in (*KNOWN_LOADERS, "PackSegInputs"):
                 sizings.append(_sizing(kind, step))
         settings = parts["model"].get("data_preprocessor") or {}
-        if (kind := settings.get("type")) != "SegDataPreProcessor":
+        kind = settings.get("type")
+        if (kind) != "SegDataPreProcessor":
             raise UnknownStep(kind or "BaseDataPreprocessor")
         swaps = bool(settings.get("bgr_to_rgb") or settings.get("rgb_to_bgr"))
         padding = settings.get("test_cfg") or {}
@@ -99,7 +102,8 @@ class Preprocessing:
         return pixels
 
     def padded_size(self, height: int, width: int) -> Size:
-        height, width = max(height, self.least_size[0]), max(width, self.least_size[1])
+        height = max(height, self.least_size[0])
+        width = max(width, self.least_size[1])
         return height + -height % self.multiple, width + -width % self.multiple
 
     def normalise(self, images: Tensor) -> Tensor:
@@ -112,8 +116,6 @@ class Preprocessing:
     ) -> Tensor:
         """A part of the padded image, for the network. The whole is never held as floats."""
         part = torch.from_numpy(pixels[down, across].copy()).to(device).permute(2, 0, 1)[None]
-        below, right = (
-            down.stop - down.start - part.shape[2],
-            across.stop - across.start - part.shape[3],
-        )
+        below = down.stop - down.start - part.shape[2]
+        right = across.stop - across.start - part.shape[3]
         return F.pad(self.normalise(part.float()), (0, right, 0, below), value=self.pad_value)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -19,21 +19,26 @@ from mmseg_moe.utils.console import say
 from mmseg_moe.utils.errors import first_line
 from mmseg_moe.utils.machine import available_cores
 
-from .predictor import Predictor
+if TYPE_CHECKING:
+    from .predictor import Predictor
+
 
 LARGE_PIXELS = 2**24  # such an image is the only one in memory
 MANY = 32  # fewer images than this do not repay a trial of bf16
 MIN_AGREEMENT = 0.997  # on the trial, for 0.995 overall
 TRIAL = 4
 MAX_WRITERS = 8
+# Running out of memory, or a size that the network cannot take.
+_NETWORK_ERRORS = (MemoryError, RuntimeError, cv2.error)
 Job = tuple[str, Callable[[], Any], Callable[[Raster, np.ndarray], None]]
 
 
-def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]]) -> None:
+def choose_arithmetic(predictor: "Predictor", images: Iterable[Callable[[], Any]]) -> None:
     """Turn to bf16 if it is faster on these images, and gives nearly the same labels."""
     if not isinstance(predictor.model, torch.nn.Module) or not supports_bf16(predictor.device.type):
         return
-    same, seconds = [], []
+    same = []
+    seconds = []
     for read in images:
         try:
             prepared = [predictor.prepare(read())]
@@ -41,7 +46,8 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]])
             continue
         if prepared[0][0].pixels[..., 0].size > LARGE_PIXELS:
             return
-        results, times = [], []
+        results = []
+        times = []
         for predictor.fast in (False, True):
             start = time.perf_counter()
             results += predictor.label(prepared)
@@ -59,7 +65,7 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Callable[[], Any]])
 
 
 def stream(
-    predictor: Predictor,
+    predictor: "Predictor",
     jobs: Iterable[Job],
     report: Callable[[str | None], None],
     in_order: bool = True,
@@ -75,7 +81,7 @@ def stream(
             return work()
         except DataProblem as problem:
             report(str(problem))
-        except Exception as error:  # out of memory, or a size that the network cannot take
+        except _NETWORK_ERRORS as error:
             report(f"{name}: it could not be predicted ({first_line(error)}).")
         return None
 
@@ -91,7 +97,7 @@ def stream(
             results = (
                 predictor.label([prepared for _, prepared in batch]) if len(batch) > 1 else None
             )
-        except Exception:  # find out which it was
+        except _NETWORK_ERRORS:  # find out which it was
             results = None
         for at, ((name, _, write), prepared) in enumerate(batch):
             labels = (
@@ -108,7 +114,8 @@ def stream(
     room = batch_pixels(predictor.device) * (4 if on_gpu else 0.5)
     writers = min(MAX_WRITERS, available_cores()) if on_gpu and not in_order else 1
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(writers) as writer:
-        remaining, batch = iter(jobs), list[Any]()
+        remaining = iter(jobs)
+        batch = list[Any]()
 
         def read_next() -> tuple[Job, Future] | None:
             job = next(remaining, None)
@@ -116,10 +123,12 @@ def stream(
 
         upcoming = read_next()
         while upcoming:
-            job, prepared = upcoming[0], attempt(upcoming[0][0], upcoming[1].result)
+            job = upcoming[0]
+            prepared = attempt(upcoming[0][0], upcoming[1].result)
             large = prepared is not None and prepared[0].pixels[..., 0].size > LARGE_PIXELS
             upcoming = None if large else read_next()
-            batch += [(job, prepared)] if prepared else []
+            if prepared:
+                batch.append((job, prepared))
             del prepared
             if not upcoming or sum(item[0].pixels[..., 0].size for _, item in batch) >= room:
                 predict(batch)

@@ -1,88 +1,157 @@
 """A video in; an overlay video and a mask for each frame out."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import partial
-from itertools import count
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import av
 import cv2
 import numpy as np
 
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.utils.console import Progress
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import overlay, to_viewable_rgb, write_labels
 
-from .predictor import Predictor
 from .streaming import MANY, TRIAL, Job, choose_arithmetic, stream
 
+if TYPE_CHECKING:
+    from .predictor import Predictor
 
-def _frames(file: Path) -> Iterator[Raster]:
-    capture = cv2.VideoCapture(str(file))
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # phones store portrait video on its side
-    try:
-        while (frame := capture.read()[1]) is not None:
-            yield Raster(str(file), cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
-    finally:
-        capture.release()
+TIME_BASE = Fraction(1, 90000)
+# A file may be a playlist that names other files or addresses. These formats cannot.
+_OPEN_OPTIONS = {"format_whitelist": "mov,avi,matroska,mpeg,mpegts,asf,flv,mpegvideo,m4v"}
 
 
-def _count_and_rate(file: Path) -> tuple[int, float]:
-    capture = cv2.VideoCapture(str(file))
-    stated, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-    capture.release()
-    return max(int(stated), 0), rate if 0 < rate < 1000 else 25
+class _VideoReader:
+    """Iterating gives each upright frame, with its time in seconds.
+
+    Attributes:
+        stated_frames: The count in the file's header, or 0. It may include hidden frames.
+        is_cut_short: After iterating, whether the file ended before it said that it would.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.stated_frames = 0
+        self.rate = Fraction(25)
+        self.is_cut_short = False
+
+    def __iter__(self) -> Iterator[tuple[Raster, float]]:
+        try:
+            with (
+                open(self.file, "rb") as source,
+                av.open(source, "r", options=_OPEN_OPTIONS) as video,
+            ):
+                if video.streams.video:
+                    yield from self._decode(video)
+        except (av.FFmpegError, OSError):
+            self.is_cut_short = True
+
+    def _decode(self, video: "av.container.InputContainer") -> Iterator[tuple[Raster, float]]:
+        track = video.streams.video[0]
+        self.stated_frames = track.frames
+        self.rate = track.average_rate or track.guessed_rate or self.rate
+        tick = track.time_base or TIME_BASE
+        packets = 0
+        start = None
+        end = 0.0
+        for packet in video.demux(track):
+            packets += 1
+            for frame in packet.decode():
+                start = (frame.time or 0) if start is None else start
+                time = end if frame.time is None else frame.time - start
+                end = time + (float(packet.duration * tick) if packet.duration else 1 / self.rate)
+                # Phones store portrait video on its side.
+                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                yield Raster(str(self.file), np.ascontiguousarray(pixels)), time
+        if track.frames:
+            has_few_packets = packets < 0.95 * track.frames
+            self.is_cut_short = has_few_packets and end < 0.95 * track.frames / self.rate
+        elif video.duration and len(video.streams) == 1:  # sound may go on for longer
+            self.is_cut_short = end < 0.95 * video.duration / av.time_base - 1
+
+
+class _OverlayWriter:
+    """H.264 in MP4, which browsers play, with each frame at its own time."""
+
+    def __init__(self, path: Path, height: int, width: int, rate: Fraction) -> None:
+        self.video = av.open(str(path), "w", "mp4")
+        self.track = self.video.add_stream("h264", rate.limit_denominator(1001))
+        self.size = width + width % 2, height + height % 2  # the codec needs even sides
+        self.track.width, self.track.height = self.size
+        self.track.pix_fmt = "yuv420p"
+        self.track.codec_context.time_base = TIME_BASE
+        self.track.options = {"preset": "veryfast", "crf": "20", "bf": "0"}
+        self._last_pts = -1
+
+    def add(self, picture: np.ndarray, time: float) -> None:
+        pixels: np.ndarray = cv2.resize(picture, self.size)
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        frame.pts = self._last_pts = max(round(time / TIME_BASE), self._last_pts + 1)
+        frame.time_base = TIME_BASE
+        self.video.mux(self.track.encode(frame))
+
+    def close(self) -> None:
+        with self.video:
+            self.video.mux(self.track.encode())
 
 
 def predict_video(
-    predictor: Predictor, file: Path, video: Output, masks: Path, exact: bool
+    predictor: "Predictor", file: Path, video: Output, masks: Path, exact: bool
 ) -> str | None:
     """Returns what went wrong, if anything did."""
-    first, (stated, rate) = next(_frames(file), None), _count_and_rate(file)
-    if first is None:
+    reader = _VideoReader(file)
+    first_frames = [frame for frame, _ in islice(reader, TRIAL)]
+    if not first_frames:
         return str(DataProblem(file, "it cannot be read as a video", "Convert it to MP4"))
 
     def mask_of(number: int) -> Output:
         return Output(masks / f"{number:06}.png", f"{video.stamp} {number}")
 
-    for number in range(stated if masks.exists() else 0):
-        mask_of(number).require_free()
-    if stated >= MANY and not exact:
-        trial = zip(range(TRIAL), _frames(file), strict=False)
-        choose_arithmetic(predictor, (partial(predictor.read, frame) for _, frame in trial))
+    if masks.exists():
+        for number in range(reader.stated_frames):
+            mask_of(number).require_free()
+    is_long = reader.stated_frames >= MANY or not reader.stated_frames
+    if is_long and not exact:
+        choose_arithmetic(predictor, (partial(predictor.read, frame) for frame in first_frames))
 
     failures: list[str] = []
-    progress, (height, width) = Progress(file.name, stated), first.pixels.shape[:2]
-    size = width + width % 2, height + height % 2  # the codec would cut an odd row or column off
+    progress = Progress(file.name, reader.stated_frames)
 
-    def write(number: int, raster: Raster, labels: np.ndarray) -> None:
+    def write(number: int, time: float, raster: Raster, labels: np.ndarray) -> None:
         write_labels(labels, predictor.palette, mask_of(number))
         picture = overlay(to_viewable_rgb(raster), labels, predictor.classes, predictor.palette)
-        encoder.write(cv2.cvtColor(cv2.resize(picture, size), cv2.COLOR_RGB2BGR))
+        writer.add(picture, time)
 
     def report(failure: str | None) -> None:
         progress.advance()
-        failures.extend(filter(None, [failure]))
+        if failure:
+            failures.append(failure)
 
     def jobs() -> Iterator[Job]:
-        for number, frame in zip(count(), _frames(file)):
+        for number, (frame, time) in enumerate(reader):
             if failures:
                 return
-            yield f"{file}, frame {number}", partial(predictor.read, frame), partial(write, number)
+            name = f"{file}, frame {number}"
+            yield name, partial(predictor.read, frame), partial(write, number, time)
 
     with video.writing() as path:
-        encoder = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
+        height, width = first_frames[0].pixels.shape[:2]
+        writer = _OverlayWriter(path, height, width, reader.rate)
         try:
             stream(predictor, jobs(), report)
         finally:
-            encoder.release()
+            writer.close()
             progress.close()
-        if not failures and _count_and_rate(path)[0] != progress.done:  # OpenCV reports nothing
-            raise InputError(f"Could not write {video.path}. The disk may be full.")
         with path.open("ab") as end:  # MP4's box for anything
             end.write((8 + len(video.stamp)).to_bytes(4, "big") + b"free" + video.stamp.encode())
-    if not failures and progress.done < 0.95 * stated - 1:  # some containers only estimate it
-        return f"{file}: it ends after {progress.done} of its {stated} frames, which are done."
-    return failures[0] if failures else None
+    if failures:
+        return failures[0]
+    if reader.is_cut_short:
+        return f"{file}: it is damaged, and ends after {progress.done} frames, which are done."
+    return None

@@ -22,7 +22,8 @@ def class_groups(superclasses: Mapping[str, Sequence], classes: Sequence) -> dic
             if name not in ids:
                 raise InputError(f"The superclass {superclass!r} lists an unknown class, {name!r}")
             owners[name] = superclass
-    if orphans := [name for name in classes if name not in owners]:
+    orphans = [name for name in classes if name not in owners]
+    if orphans:
         raise InputError(f"These classes are in no superclass: {orphans}")
     groups = {key: sorted(ids[name] for name in members) for key, members in superclasses.items()}
     return dict(sorted(groups.items(), key=lambda item: item[1]))

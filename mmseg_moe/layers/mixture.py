@@ -40,7 +40,8 @@ class MixtureOfExperts(nn.Module):
             raise ValueError(f"dilations must be one or more positive rates, got {dilations}")
         self.reduce: nn.Module = nn.Identity()
         if reduce_channels is not None:
-            self.reduce, in_channels = block(in_channels, reduce_channels, 1, 1), reduce_channels
+            self.reduce = block(in_channels, reduce_channels, 1, 1)
+            in_channels = reduce_channels
         sizes = in_channels, channels, classes
         self.experts = nn.ModuleList(
             DilatedExpert(*sizes, dilation=rate, dropout=dropout, block=block) for rate in dilations
@@ -69,7 +70,8 @@ class MixtureOfExperts(nn.Module):
         """Return the mixture, and each expert's features."""
         x = self.reduce(x)
         outputs = [expert(x) for expert in self.experts]
-        features, predictions = [out[0] for out in outputs], [out[1] for out in outputs]
+        features = [out[0] for out in outputs]
+        predictions = [out[1] for out in outputs]
         if self.gate is None:
             weights = [torch.full_like(p[:, :1], 1 / len(predictions)) for p in predictions]
         else:

@@ -53,7 +53,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if query.dtype != torch.bfloat16 or not _on_plain_cpu(query):
         return F.scaled_dot_product_attention(query, key, value)
     # Taking the keys' mean away changes no softmax, and leaves bf16's few digits to what matters.
-    scaled, centred = query * query.shape[3] ** -0.5, key - key.mean(2, keepdim=True)
+    scaled = query * query.shape[3] ** -0.5
+    centred = key - key.mean(2, keepdim=True)
     heads = zip(*(x.contiguous().flatten(0, 1) for x in (scaled, centred, value)), strict=True)
     parts = [(rows @ k.T).softmax(1) @ v for q, k, v in heads for rows in q.split(ATTENTION_ROWS)]
     return torch.cat(parts).view(query.shape)
@@ -68,17 +69,21 @@ class _Scale(nn.Module):
 class Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.head_width = heads, width // heads
-        self.norm1, self.norm2 = nn.LayerNorm(width, 1e-6), nn.LayerNorm(width, 1e-6)
+        self.heads = heads
+        self.head_width = width // heads
+        self.norm1 = nn.LayerNorm(width, 1e-6)
+        self.norm2 = nn.LayerNorm(width, 1e-6)
         inputs = {name: _Linear(width, width) for name in ("query", "key", "value")}
         self.attention: Any = _named(
             attention=_named(**inputs), output=_named(dense=_Linear(width, width))
         )
         self.mlp: Any = _named(fc1=_Linear(width, 4 * width), fc2=_Linear(4 * width, width))
-        self.layer_scale1, self.layer_scale2 = _Scale(width), _Scale(width)
+        self.layer_scale1 = _Scale(width)
+        self.layer_scale2 = _Scale(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        normal, shape = self.norm1(x), (x.shape[0], -1, self.heads, self.head_width)
+        normal = self.norm1(x)
+        shape = (x.shape[0], -1, self.heads, self.head_width)
         query, key, value = (
             m(normal).reshape(shape).transpose(1, 2) for m in self.attention.attention.values()
         )
@@ -97,7 +102,8 @@ class Embeddings(nn.Module):
         self.register_tokens = nn.Parameter(torch.zeros(1, registers, width)) if registers else None
 
     def forward(self, image: Tensor) -> Tensor:
-        patches, table = self.patch_embeddings.projection(image), self.position_embeddings
+        patches = self.patch_embeddings.projection(image)
+        table = self.position_embeddings
         with torch.autocast(image.device.type, enabled=False):
             smooth = self.register_tokens is not None  # as each kind was trained
             down, across = (cubic_weights(self.grid, n, smooth, table) for n in patches.shape[2:])
@@ -123,7 +129,8 @@ class VisionTransformer(nn.Module):
 
     def block_outputs(self, image: Tensor, blocks: Sequence[int]) -> Tensor:
         """B×h×w×(blocks·width), normalised. The image's sides are multiples of ``PATCH``."""
-        x, outputs = self.embeddings(image), []
+        x = self.embeddings(image)
+        outputs = []
         for index, block in enumerate(self.encoder.layer[: max(blocks) + 1]):
             x = block(x)
             if index in blocks:

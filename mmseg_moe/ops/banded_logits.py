@@ -49,7 +49,8 @@ def resized(source: BandedLogits, size: Sequence[int], align_corners: bool) -> B
             band, (band.shape[2], width), mode="bilinear", align_corners=align_corners
         )[0].permute(1, 2, 0)
         low, high, fraction = (torch.from_numpy(a[start:stop]).to(wide.device) for a in axis[:3])
-        upper, lower = wide.index_select(0, low - first), wide.index_select(0, high - first)
+        upper = wide.index_select(0, low - first)
+        lower = wide.index_select(0, high - first)
         return upper.lerp_(lower, fraction[:, None, None])
 
     return source._replace(height=height, width=width, read=read)

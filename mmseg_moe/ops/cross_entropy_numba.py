@@ -14,7 +14,8 @@ from torch import Tensor
 from .geometry import bilinear_axis
 from .vectors import WIDTH, filled, largest, load, maximum, store, to_exponent, total
 
-F32, U64 = np.float32, np.uint64
+F32 = np.float32
+U64 = np.uint64
 ABSENT = -1e38  # the logit of the classes that fill the last vector
 BLOCK = 8  # pixels that go through each pass together, so that their latencies overlap
 OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"contract"}, "error_model": "numpy"}
@@ -74,13 +75,19 @@ def _row(
 ) -> int:
     """One output row, from logits that are already interpolated to its height."""
     scores, exps, peaks, sums = room
-    stride, correct = len(scores) // BLOCK, 0
-    low, high, fraction = columns.low, columns.high, columns.fraction
+    stride = len(scores) // BLOCK
+    correct = 0
+    low = columns.low
+    high = columns.high
+    fraction = columns.fraction
     for first in range(0, len(labels), BLOCK):
         used = min(BLOCK, len(labels) - first)
         for n in range(used):
-            x, peak = U64(first + n), filled(-np.inf)
-            left, right, u = low[x] * stride, high[x] * stride, fraction[x]
+            x = U64(first + n)
+            peak = filled(-np.inf)
+            left = low[x] * stride
+            right = high[x] * stride
+            u = fraction[x]
             for k in range(0, stride, WIDTH):
                 start = load(line, left + k)
                 score = start + (load(line, right + k) - start) * u
@@ -88,7 +95,8 @@ def _row(
                 peak = maximum(score, peak)
             peaks[U64(n)] = largest(peak)
         for n in range(used):
-            shift, terms = peaks[U64(n)], filled(0.0)
+            shift = peaks[U64(n)]
+            terms = filled(0.0)
             for k in range(n * stride, (n + 1) * stride, WIDTH):
                 term = _exp(load(scores, k) - shift)
                 store(exps, k, term)
@@ -108,7 +116,9 @@ def _row(
                 correct -= tied
             if len(line_grad):
                 share = (weight[x] if len(weight) else F32(1)) / sums[x]
-                left, right, far = low[x] * stride, high[x] * stride, share * fraction[x]
+                left = low[x] * stride
+                right = high[x] * stride
+                far = share * fraction[x]
                 for k in range(0, stride, WIDTH):
                     term = load(exps, n * stride + k)
                     store(line_grad, left + k, load(line_grad, left + k) + term * (share - far))
@@ -133,16 +143,26 @@ def _rows(given: Any, rows: Any, columns: Any, span: Any, losses: Any, grad: Any
     """
     logits, target, weight = given
     stride = -(-logits.shape[2] // WIDTH) * WIDTH
-    size, correct = logits.shape[1] * stride, 0
+    size = logits.shape[1] * stride
+    correct = 0
     grad_size = size if len(grad) else 0
-    top, bottom, line = _aligned(size), _aligned(size), _aligned(size)
-    top_grad, bottom_grad, line_grad = _aligned(grad_size), _aligned(grad_size), _aligned(grad_size)
+    top = _aligned(size)
+    bottom = _aligned(size)
+    line = _aligned(size)
+    top_grad = _aligned(grad_size)
+    bottom_grad = _aligned(grad_size)
+    line_grad = _aligned(grad_size)
     block = BLOCK * stride
     room = _aligned(block), _aligned(block), _aligned(BLOCK), _aligned(target.shape[1])
-    top[:], bottom[:] = ABSENT, ABSENT
-    first, shared, carried = rows.low[span[0]], rows.high[span[0]], False
+    top[:] = ABSENT
+    bottom[:] = ABSENT
+    first = rows.low[span[0]]
+    shared = rows.high[span[0]]
+    carried = False
     for y in range(span[0], span[1]):
-        low, high, v = rows.low[y], rows.high[y], rows.fraction[y]
+        low = rows.low[y]
+        high = rows.high[y]
+        v = rows.fraction[y]
         if y == span[0] or low != rows.low[y - 1]:
             if not carried:
                 _pad(logits[low], top, stride)
@@ -197,7 +217,8 @@ def evaluate(
         high=(tops + rows.high).ravel(),
         fraction=np.tile(rows.fraction, batch),
     )
-    threads, count = torch.get_num_threads(), len(rows.low)
+    threads = torch.get_num_threads()
+    count = len(rows.low)
     tasks = min(threads, count)
     spans = np.arange(tasks + 1) * count // tasks
     losses = logits.new_zeros(target.shape)

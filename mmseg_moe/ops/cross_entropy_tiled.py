@@ -18,7 +18,8 @@ def evaluate(
     need_grad: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     batch, height, width = target.shape
-    device, classes = logits.device, logits.shape[3]
+    device = logits.device
+    classes = logits.shape[3]
     dtype = str(logits.dtype).removeprefix("torch.")
     rows = bilinear_axis(logits.shape[1], height, align_corners, dtype)
     top, bottom, down, _ = bilinear_axis_on(device, logits.shape[1], height, align_corners, dtype)
@@ -35,14 +36,17 @@ def evaluate(
     for image in range(batch):
         for start in range(0, height, band_height):
             band = slice(start, start + band_height)
-            first, last = int(rows.low[start]), int(rows.high[band][-1])
-            upper, lower = top[band] - first, bottom[band] - first
+            first = int(rows.low[start])
+            last = int(rows.high[band][-1])
+            upper = top[band] - first
+            lower = bottom[band] - first
             narrow = source[image, first : last + 1]
             wide = narrow.index_select(2, left).lerp_(narrow.index_select(2, right), across)
             scores = wide.index_select(0, upper).lerp_(wide.index_select(0, lower), down[band])
 
             labels = target[image, band].long()
-            labelled, index = labels >= 0, labels.clamp(min=0)[:, None]
+            labelled = labels >= 0
+            index = labels.clamp(min=0)[:, None]
             correct += (scores.max(1).indices == labels).sum()
             log_probability = scores.log_softmax(1)
             losses[image, band] = torch.where(labelled, -log_probability.gather(1, index)[:, 0], 0)

@@ -25,13 +25,15 @@ class SlidingWindows(NamedTuple):
         def pair(value: int | tuple[int, int]) -> tuple[int, int]:
             return (value, value) if isinstance(value, int) else (value[0], value[1])
 
-        slides, crop = test_cfg.get("mode") == "slide", pair(test_cfg.get("crop_size") or 1024)
+        slides = test_cfg.get("mode") == "slide"
+        crop = pair(test_cfg.get("crop_size") or 1024)
         stride = pair(test_cfg.get("stride") or (crop[0] - crop[0] // 8, crop[1] - crop[1] // 8))
         above = 0 if slides else test_cfg.get("slide_above", 2048 * 2048)
         return cls(above, crop, stride, test_cfg.get("blend", not slides))
 
     def starts(self, length: int, axis: int) -> list[int]:
-        crop, stride = self.crop[axis], self.stride[axis]
+        crop = self.crop[axis]
+        stride = self.stride[axis]
         if stride > crop and length > crop:
             raise ValueError(f"A stride of {stride} leaves gaps between windows of {crop}")
         return [*range(0, length - crop, stride), max(length - crop, 0)]
@@ -48,9 +50,12 @@ class SlidingWindows(NamedTuple):
         """Each window is run when first needed, and dropped once passed."""
         if height * width <= self.above:
             return run(slice(0, height), slice(0, width))
-        tall, wide = min(self.crop[0], height), min(self.crop[1], width)
-        tops, columns = self.starts(height, 0), [slice(x, x + wide) for x in self.starts(width, 1)]
-        down, across = self.weights(tall, 0), self.weights(wide, 1)
+        tall = min(self.crop[0], height)
+        wide = min(self.crop[1], width)
+        tops = self.starts(height, 0)
+        columns = [slice(x, x + wide) for x in self.starts(width, 1)]
+        down = self.weights(tall, 0)
+        across = self.weights(wide, 1)
         live: dict[int, list[BandedLogits]] = {}
 
         def read(start: int, stop: int) -> Tensor:
@@ -61,7 +66,8 @@ class SlidingWindows(NamedTuple):
             for top in needed:
                 if top not in live:
                     live[top] = [run(slice(top, top + tall), span) for span in columns]
-                first, last = max(start, top), min(stop, top + tall)
+                first = max(start, top)
+                last = min(stop, top + tall)
                 for span, window in zip(columns, live[top], strict=True):
                     band = window.read(first - top, last - top)
                     if total is None or shares is None:

@@ -15,7 +15,8 @@ from numba.extending import models, overload, register_model
 WIDTH = 16
 intrinsic: Any = extending.intrinsic  # whose types count the first argument, which Numba supplies
 _INTEGER = ir.IntType(32)
-_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_INTEGER, WIDTH)
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTEGERS = ir.VectorType(_INTEGER, WIDTH)
 
 
 class _Vector(types.Type):
@@ -121,5 +122,6 @@ def _arithmetic(symbol: Callable, instruction: str) -> None:
 _arithmetic(operator.add, "fadd")
 _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
-maximum, largest = _lane_by_lane(_larger), _across_lanes(_larger)
+maximum = _lane_by_lane(_larger)
+largest = _across_lanes(_larger)
 total = _across_lanes(lambda builder, a, b: builder.fadd(a, b))

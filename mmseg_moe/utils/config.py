@@ -14,8 +14,14 @@ from .paths import CONFIGS
 LINE = 100
 
 
+class Expression(str):
+    """Python source, which ``literal`` writes as it is."""
+
+
 def literal(value: Any, indent: int = 0, taken: int = 0) -> str:
     """Python source for a value, in which mmengine finds no ``{{ ... }}`` to substitute."""
+    if isinstance(value, Expression):
+        return str(value)
     if isinstance(value, Mapping):
         named = all(isinstance(key, str) and key.isascii() and key.isidentifier() for key in value)
         named = named and not any(map(iskeyword, value))
@@ -33,7 +39,9 @@ def literal(value: Any, indent: int = 0, taken: int = 0) -> str:
         return repr(str(value)).replace("{", r"\x7b")
     else:
         return repr(value.__name__ if isinstance(value, type) else value)
-    flat = ", ".join(items) + "," * (closing == ")" and opening == "(" and len(items) == 1)
+    flat = ", ".join(items)
+    if isinstance(value, tuple) and len(items) == 1:
+        flat += ","
     if "\n" not in flat and indent + taken + len(opening + flat) + 2 <= LINE:
         return opening + flat + closing
     lines = [""]
@@ -100,13 +108,15 @@ def find_typed_dicts(value: Any) -> Iterator[dict]:
         if "type" in value:
             yield value
         value = list(value.values())
-    for item in value if isinstance(value, list | tuple) else ():
-        yield from find_typed_dicts(item)
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from find_typed_dicts(item)
 
 
 def dataset_configs(cfg: Any, loaders: tuple[str, ...] = ("train", "val", "test")) -> Iterator:
     """The innermost data set configs, inside any wrappers."""
-    pending = [cfg[key]["dataset"] for name in loaders if cfg.get(key := f"{name}_dataloader")]
+    configured = filter(None, (cfg.get(f"{name}_dataloader") for name in loaders))
+    pending = [loader["dataset"] for loader in configured]
     while pending:
         dataset = pending.pop(0)
         inner = as_list(dataset.get("datasets") or dataset.get("dataset"))
@@ -132,7 +142,8 @@ def _as_lists(value: Any) -> Any:
 
 
 def differences(before: Any, after: Any) -> dict[str, tuple[Any, Any]]:
-    old, new = flatten(before), flatten(after)
+    old = flatten(before)
+    new = flatten(after)
     pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 

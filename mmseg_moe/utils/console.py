@@ -7,11 +7,13 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TextIO, TypeVar
+from typing import TextIO, TypeVar
+
+from tqdm import tqdm
 
 T = TypeVar("T")
-_bars: Any = None
-_silenced = 0
+_bars: list[tqdm] = []
+_silenced = False
 _noted: set[tuple[str, ...]] = set()
 
 
@@ -22,11 +24,12 @@ def _speaks() -> bool:
 @contextmanager
 def silence(silent: bool = True) -> Iterator[None]:
     global _silenced
-    _silenced += silent
+    before = _silenced
+    _silenced = before or silent
     try:
         yield
     finally:
-        _silenced -= silent
+        _silenced = before
 
 
 def printable(text: str) -> str:
@@ -38,7 +41,8 @@ def show(text: str, stream: TextIO) -> None:
     text = printable(text)
     encoding = stream.encoding or "utf-8"
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), stream)
+        stream.flush()
     except BrokenPipeError:  # nobody is reading, which is no reason to lose a run
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
@@ -74,11 +78,6 @@ def some(items: Sequence, most: int = 3) -> str:
     return ", ".join(map(str, items[:most])) + rest
 
 
-def clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")
-
-
 class Progress:
     """A bar on a terminal. Elsewhere, a line for each tenth that takes a while, or each minute.
 
@@ -87,52 +86,46 @@ class Progress:
     """
 
     def __init__(self, label: str, total: int, done: int = 0, announce: bool = False) -> None:
-        global _bars
-        self.label, self.total, self.done, self.announce = label, max(total, 1), done, announce
+        self.label = label
+        self.total = max(total, 1)
+        self.done = done
+        self.announce = announce
         self._first = self._shown = done
         self._start = self._shown_at = time.monotonic()
-        self._task = None
+        self._bar = None
         if _speaks() and sys.stdout.isatty():
-            from rich import progress
-
-            if _bars is None:
-                text = progress.TextColumn("{task.description}", markup=False)
-                note = progress.TextColumn("{task.fields[note]}", markup=False)
-                count = progress.MofNCompleteColumn()
-                _bars = progress.Progress(text, progress.BarColumn(), count, note, transient=True)
-                _bars.start()
-            self._task = _bars.add_task(label, total=self.total, completed=done, note="")
+            self._bar = tqdm(desc=label, total=total, initial=done, leave=False, file=sys.stdout)
+            _bars.append(self._bar)
 
     def advance(self, note: str = "") -> None:
         self.done += 1
+        if self._bar is not None:
+            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.update()
+            return
         now = time.monotonic()
-        left = (now - self._start) * max(self.total - self.done, 0) / (self.done - self._first)
-        if self.done == self._first + 1:  # the first step compiles and warms up
+        steps = self.done - self._first
+        if steps == 1:  # the first step compiles and warms up
             self._start = now
         else:
-            note = f"{note}  {clock(left)} left".strip()
-        if self._task is not None:
-            _bars.update(self._task, completed=self.done, note=note)
-            return
-        waited, tenth = now - self._shown_at, self.done - self._shown >= self.total / 10
-        edge = self.announce and self.done in (self._first + 1, self.total)
-        if edge or waited > 60 or (tenth and waited > 10):
-            self._shown, self._shown_at = self.done, now
+            left = (now - self._start) * max(self.total - self.done, 0) / (steps - 1)
+            note = f"{note}  {tqdm.format_interval(left)} left".strip()
+        waited = now - self._shown_at
+        did_a_tenth = self.done - self._shown >= self.total / 10
+        is_announced = self.announce and (steps == 1 or self.done == self.total)
+        if is_announced or waited > 60 or (did_a_tenth and waited > 10):
+            self._shown = self.done
+            self._shown_at = now
             say(f"{self.label} [{self.done:>{len(str(self.total))}}/{self.total}]  {note}".strip())
 
     def close(self) -> None:
-        if self._task is not None and _bars is not None and self._task in _bars.task_ids:
-            _bars.remove_task(self._task)
-            if not _bars.tasks:
-                close_bars()
-        self._task = None
+        if self._bar is not None:
+            self._bar.close()
 
 
 def close_bars() -> None:
-    global _bars
-    if _bars is not None:
-        _bars.stop()
-        _bars = None
+    while _bars:
+        _bars.pop().close()
 
 
 def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:

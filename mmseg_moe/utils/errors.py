@@ -1,8 +1,12 @@
-import itertools
-import re
-import traceback
+"""The errors that a user sees as a message, with no traceback."""
 
-_MISNAMED = re.compile(r"is not in the .* registry|unexpected keyword|missing \d+ required")
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_MISNAMED = re.compile(
+    r"is not in the .* registry|__init__\(\) (got an unexpected keyword|missing \d+ required)"
+)
 
 
 class InputError(ValueError):
@@ -21,15 +25,16 @@ def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
-def _misnamed_setting(error: BaseException | None) -> InputError | None:
-    """A config's type that nothing registers, or an argument that its class lacks or needs."""
-    if not isinstance(error, KeyError | TypeError) or not _MISNAMED.search(str(error)):
-        return None
-    callers = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
-    after = itertools.dropwhile("__init__".__eq__, reversed(callers))
-    if next(after, "") != "build_from_cfg":
-        return None
-    return InputError(f"The config cannot be built: {error.args[0].split('. Please')[0]}")
+@contextmanager
+def building_from_config() -> Iterator[None]:
+    """Report a type that nothing registers, or an argument that its class lacks or needs."""
+    try:
+        yield
+    except (KeyError, TypeError) as error:
+        if not _MISNAMED.search(str(error)):
+            raise
+        cause = error.args[0].split(". Please")[0]
+        raise InputError(f"The config cannot be built: {cause}") from error
 
 
 def find_cause(error: BaseException | None) -> BaseException | None:
@@ -37,4 +42,4 @@ def find_cause(error: BaseException | None) -> BaseException | None:
     outermost = error
     while error is not None and not isinstance(error, InputError):
         error = error.__cause__ or error.__context__
-    return error or (outermost if isinstance(outermost, OSError) else _misnamed_setting(outermost))
+    return error or (outermost if isinstance(outermost, OSError) else None)

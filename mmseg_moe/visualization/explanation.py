@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from PIL import Image
 
 from mmseg_moe.layers import Explanation
+from mmseg_moe.utils.palettes import distinct_colours
 
 from .fonts import text_and_font
-from .label_maps import Palette, blend, distinct_colours
+from .label_maps import Palette, blend
 
 PANEL_PIXELS = 480
 MAX_LEGEND_ENTRIES = 18

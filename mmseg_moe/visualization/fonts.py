@@ -23,7 +23,8 @@ def _has_letters(path: str, text: str) -> bool:
 @cache
 def text_and_font(name: str, index: int) -> tuple[str, str]:
     """The text to draw for class ``index``, and a font's path. Without a font, its number."""
-    text, usual = " ".join(name.split())[:24], str(font_manager.findfont("DejaVu Sans"))
+    text = " ".join(name.split())[:24]
+    usual = str(font_manager.findfont("DejaVu Sans"))
     if _has_letters(usual, text):
         return text, usual
     font = next((path for path in _installed() if _has_letters(path, text)), None)

@@ -1,6 +1,5 @@
 """Label maps and overlays, and writing them with the stamp that lets us replace them."""
 
-import colorsys
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -11,7 +10,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from mmseg_moe.datasets.io.masks import PREDICTED, count_codes
 from mmseg_moe.datasets.io.raster import Raster
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils.palettes import distinct_colours
 
 from .fonts import text_and_font
 
@@ -19,15 +19,6 @@ Palette = Sequence[Sequence[int]]
 OPACITY = 0.55
 STRIP_PIXELS = 2**22
 LONGEST_JPEG_SIDE = 65500
-
-
-def distinct_colours(count: int) -> list[list[int]]:
-    """Hues a golden angle apart, so that neighbouring classes never look alike."""
-    shades = ((0.75, 0.95), (0.9, 0.65), (0.45, 0.85))
-    return [
-        [round(255 * part) for part in colorsys.hsv_to_rgb(0.58 + 0.381966 * i, *shades[i % 3])]
-        for i in range(count)
-    ]
 
 
 def palette_of(dataset_meta: dict) -> list[list[int]]:
@@ -50,7 +41,8 @@ def to_viewable_rgb(raster: Raster) -> np.ndarray:
     for channel, band in enumerate(shown):
         values = raster.pixels[..., band].astype(np.float32)
         valid = np.isfinite(values) if raster.missing is None else ~raster.missing
-        if len(sample := values[valid][:: max(1, values.size // 10**5)]):
+        sample = values[valid][:: max(1, values.size // 10**5)]
+        if len(sample):
             low, high = np.percentile(sample, [1, 99])
             result[..., channel] = np.where(
                 valid, (values - low) * (255 / (high - low or 1)), 0
@@ -62,7 +54,8 @@ def blend(
     rgb: np.ndarray, labels: np.ndarray, palette: Palette, out: np.ndarray | None = None
 ) -> np.ndarray:
     """The classes' colours over the image. ``out`` may be the image itself."""
-    table, step = colour_table(palette), max(1, STRIP_PIXELS // labels.shape[1])
+    table = colour_table(palette)
+    step = max(1, STRIP_PIXELS // labels.shape[1])
     out = np.empty_like(rgb) if out is None else out
     for top in range(0, len(labels), step):
         strip = np.s_[top : top + step]
@@ -75,7 +68,8 @@ def blend(
 @lru_cache(maxsize=1024)
 def _legend_row(name: str, index: int, colour: tuple, height: int) -> np.ndarray:
     text, path = text_and_font(name, index)
-    font, gap = ImageFont.truetype(path, round(0.75 * height)), max(1, height // 7)
+    font = ImageFont.truetype(path, round(0.75 * height))
+    gap = max(1, height // 7)
     row = Image.new("RGB", (height + round(font.getlength(text)) + 3 * gap, height), (24, 24, 24))
     pen = ImageDraw.Draw(row)
     pen.rectangle((gap, gap, height - gap - 1, height - gap - 1), fill=colour)
@@ -90,11 +84,13 @@ def add_legend(
     used, counts = count_codes(labels)
     height, width = labels.shape
     row_height = max(12, min(height, width) // 28)
-    left, top = 0, height - row_height
+    left = 0
+    top = height - row_height
     for index in (int(k) for k in used[np.argsort(-counts)] if k < len(classes)):
         row = _legend_row(str(classes[index]), index, tuple(palette[index]), row_height)[:, :width]
         if left + row.shape[1] > width:
-            left, top = 0, top - row_height
+            left = 0
+            top = top - row_height
         if top < 2 * height / 3:
             return
         picture[top : top + row_height, left : left + row.shape[1]] = row
@@ -136,10 +132,8 @@ def write_jpeg(rgb: np.ndarray, output: Output) -> None:
     step = -(-max(rgb.shape) // LONGEST_JPEG_SIDE)
     bgr = np.ascontiguousarray(rgb[::step, ::step])
     cv2.cvtColor(bgr, cv2.COLOR_RGB2BGR, dst=bgr)
-    content, comment = (
-        cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes(),
-        _mark(output).encode(),
-    )
+    content = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
+    comment = _mark(output).encode()
     after_header = 4 + int.from_bytes(content[4:6], "big")
     segment = b"\xff\xfe" + (len(comment) + 2).to_bytes(2, "big") + comment
     output.write(content[:after_header] + segment + content[after_header:])

@@ -1,4 +1,4 @@
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 
 
 def plot_sweep(rows: list[dict], output: Output) -> None:

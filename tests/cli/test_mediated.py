@@ -4,12 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import head_config, launch, noise, save, tiny_config
+from support import head_config, launch, noise, save, tiny_config, train
 
 from mmseg_moe import load_model
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.test import run_test as evaluate
-from mmseg_moe.apis.test import train
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.cli import main
 from mmseg_moe.datasets.class_folders import ClassFolderDataset

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
-from support import blocks, cli, noise, real_data, save
+from support import blocks, cli, noise, real_data, save, scanned
 
+from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.formats import export_folder as folder
-from mmseg_moe.datasets.index import Reading, describe
 from mmseg_moe.datasets.io import zip_files as zips
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.utils.errors import InputError
@@ -39,12 +39,14 @@ NESTED = expected(("wall", BIG), ("door", SMALL))
 
 def read(root="data", strict=True, **reading):
     """Each image's labels as names."""
-    data = describe(root, Reading(**reading), strict)
-    coding = MaskDecoder.from_values(data.mask_values, data.classes)
-    names = np.array([*data.classes, *["void"] * (256 - len(data.classes))], object)
+    data = scanned(root, strict, **reading)
+    coding = MaskDecoder.from_values(map_classes(data).values, map_classes(data).classes)
+    names = np.array(
+        [*map_classes(data).classes, *["void"] * (256 - len(map_classes(data).classes))], object
+    )
     return data, {
         Path(f.sample.name).name: names[coding.decode(f.sample.label.read(f.size, "auto"))]
-        for f in data.facts
+        for f in data.scan.samples
     }
 
 
@@ -92,7 +94,7 @@ def test_coco_puts_the_smaller_shape_on_top(form):
     photos()
     coco((7, dict(size=[HEIGHT, WIDTH], counts=counts) if counts else flat(SMALL)), (3, flat(BIG)))
     data, labels = read()
-    assert data.classes == ["background", "wall", "door"]
+    assert map_classes(data).classes == ["background", "wall", "door"]
     assert (labels["a"] == NESTED).all() and (labels["b"] == "background").all()
 
 
@@ -133,7 +135,7 @@ def test_a_box_among_outlines_is_void_and_an_unlabelled_split_is_left_out():
         coco(*shapes, path=f"data/{split}/_annotations.coco.json", names=[f"{split}0", f"{split}1"])
     data, labels = read()
     assert (labels["train0"] == expected(("void", (30, 20, 50, 40)), ("door", SMALL))).all()
-    assert len(labels) == 4 and "2 image(s) have no labels" in str(data.found.notes)
+    assert len(labels) == 4 and "2 image(s) are left out, since they have no" in str(data.summary())
 
 
 @pytest.mark.parametrize("name", ["../outside", "{}/outside"])
@@ -158,7 +160,7 @@ def test_classes_override_an_exports_names(given, classes, door):
     photos()
     coco((7, flat(SMALL)), (3, flat(BIG)))
     data, labels = read(classes=given)
-    assert data.classes == classes and labels["a"][10, 12] == door
+    assert map_classes(data).classes == classes and labels["a"][10, 12] == door
 
 
 def yolo_line(index, box):
@@ -331,10 +333,12 @@ def test_plain_folders(image, mask):
             for other in ("color", "instanceIds"):
                 save(str(path).replace("labelIds", other), pixels)
     save(Path("data", image.format("test", 0)), noise())
-    data = describe("data", Reading())
-    assert data.classes == ["0", "1", "2"] and "named by their values" in str(data.found.notes)
-    assert len(data.facts) == 4 and len(data.found.unlabelled) == 1
-    for item in data.facts:
+    data = scanned("data")
+    assert map_classes(data).classes == ["0", "1", "2"] and "named by their values" in str(
+        data.notes
+    )
+    assert len(data.scan.samples) == 4 and len(data.left_out) == 1
+    for item in data.scan.samples:
         split, labels = wanted[item.sample.image]
         assert (
             item.sample.split == split

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import save
+from support import save, scanned
 
-from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.utils.errors import InputError
 
 POLYGONS = "0 .1 .1 .9 .1 .5 .4\n1 .1 .6 .5 .6 .3 .9\n"
@@ -64,7 +64,7 @@ def yolo(folder, count):
 
 
 def read(**words):
-    return describe("data", Reading(**words))
+    return scanned("data", **words)
 
 
 def sizes():
@@ -112,12 +112,12 @@ def test_labels_never_go_to_another_splits_namesake():
         read()
 
 
-def test_a_named_copy_of_a_training_image_leaves_validation():
+def test_a_name_alone_removes_no_image():
     pairs("train", 4), pairs("val", 2)
     moved = np.roll(photo("images/train/3.jpg"), 2, 1)
     save("data/images/val/3_aug1.jpg", moved)
     save("data/masks/val/3_aug1.png", bars(1, 1))
-    assert sizes() == [4, 2, 0]
+    assert sizes() == [4, 3, 0] and "val/3_aug1.jpg" in read().notes[-1]
 
 
 def test_files_of_namesakes_go_by_their_own_names():
@@ -126,7 +126,7 @@ def test_files_of_namesakes_go_by_their_own_names():
             photo(f"images/{time}/{name}")
         coco(f"annotations/instances_{time}.json", NAMES, [time])
     coco("annotations/person_keypoints_day.json", NAMES, ["person"])
-    assert all(Path(f.sample.name).parent.name in f.mask.names for f in read().facts)
+    assert all(Path(f.sample.name).parent.name in f.mask.names for f in read().scan.samples)
 
 
 def test_uploads_are_found_under_their_first_names():
@@ -141,7 +141,7 @@ def test_leftovers_do_not_hide_the_labels():
     for name in ("labels", "val_batch0_labels", "val_batch0_pred", "val_batch1_labels"):
         photo(f"runs/segment/train/{name}.jpg")
     write("metadata.json", '{"a": 1}\n{"a": 2}\n')
-    assert (read().found.format, sizes()) == ("YOLO", [6, 3, 0])
+    assert (read().scan.contents.format, sizes()) == ("YOLO", [6, 3, 0])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_leftovers_do_not_hide_the_labels():
 def test_numbers_in_a_class_list(text, names):
     yolo("all", 3)
     write("classes.txt", text)
-    assert read().classes == ["background", *names]
+    assert map_classes(read()).classes == ["background", *names]
 
 
 def test_poses_are_refused():
@@ -166,13 +166,15 @@ def test_a_name_that_the_data_has_never_moves_to_another_class():
     coco("all.json", NAMES)
     with pytest.raises(InputError, match="rename them all in that order"):
         read(classes=["cars", "road"])
-    assert dict(read(classes=["bus", "car", "road"]).mask_values)["background"] == "background"
+    assert (
+        dict(map_classes(read(classes=["bus", "car", "road"])).values)["background"] == "background"
+    )
 
 
 @pytest.mark.parametrize("middle, classes", [(100, ["0", "100", "255"]), (7, ["0", "7"])])
 def test_255_is_white_beside_greys_and_void_beside_numbers(middle, classes):
     pairs("all", 3, (middle, 255))
-    assert read().classes == classes
+    assert map_classes(read()).classes == classes
 
 
 def test_white_objects_tagged_as_no_data_are_a_class():
@@ -181,14 +183,14 @@ def test_white_objects_tagged_as_no_data_are_a_class():
         photo(f"images/{number}.tif")
         tag = 42113, "s", 0, "255", True
         tifffile.imwrite(f"data/masks/{number}.tif", bars(255), extratags=[tag])
-    assert read(classes=["ground", "roof"]).mask_values == [(0, "ground"), (255, "roof")]
+    assert map_classes(read(classes=["ground", "roof"])).values == [(0, "ground"), (255, "roof")]
 
 
 def test_a_zip_whose_entries_collide_is_refused():
     with zipfile.ZipFile("data.zip", "w") as archive:
         archive.writestr("images", ""), archive.writestr("images/a.jpg", "")
     with pytest.raises(InputError, match="data.zip cannot be unpacked"):
-        describe("data.zip", Reading())
+        scanned("data.zip")
 
 
 @pytest.mark.parametrize("present", ["first/1.jpg", "second/1.jpg"])
@@ -196,28 +198,16 @@ def test_labels_for_an_absent_image_do_not_go_to_its_namesake(present):
     for name in (present, present.replace("1", "2"), present.replace("1", "3"), "first/0.jpg"):
         photo(name)
     coco("labels.json", ["second/0.jpg", *(present.replace("1", n) for n in "123")])
-    data = describe("data", Reading())
-    assert sorted(Path(item.sample.image).stem for item in data.facts) == ["1", "2", "3"]
-    assert any("second/0.jpg" in note for note in data.found.notes)
+    data = scanned("data")
+    assert sorted(Path(item.sample.image).stem for item in data.scan.samples) == ["1", "2", "3"]
+    assert any("second/0.jpg" in note for note in data.notes)
 
 
 def test_stale_folders_still_find_their_images():
     for name in NAMES:
         photo(f"photos/{name}")
     coco("labels.json", [f"day{at % 2}/{name}" for at, name in enumerate(NAMES)])
-    assert len(describe("data", Reading()).facts) == len(NAMES)
-
-
-@pytest.mark.parametrize("angle", [30, 45, 140])
-def test_a_tilted_copy_does_not_validate_its_source(angle):
-    pairs("train", 4)
-    pairs("val", 2)
-    Image.open("data/images/train/3.jpg").rotate(angle).save("data/images/val/3_rot1.jpg")
-    photo("images/val/2_rot1.jpg")  # another photo, whatever its name says
-    for name in ("3_rot1", "2_rot1"):
-        save(f"data/masks/val/{name}.png", bars(1))
-    val = describe("data", Reading()).splits["val"]
-    assert sorted(Path(item.sample.image).stem for item in val) == ["0", "1", "2_rot1"]
+    assert len(scanned("data").scan.samples) == len(NAMES)
 
 
 def semantic_yolo(settings, values):
@@ -226,7 +216,7 @@ def semantic_yolo(settings, values):
             photo(f"images/{place}/{number}.jpg")
             save(f"data/drawn/{place}/{number}.png", bars(*values))
     write("data.yaml", f"train: images/first\nval: images/second\nmasks_dir: drawn\n{settings}")
-    return describe("data", Reading())
+    return scanned("data")
 
 
 @pytest.mark.parametrize(
@@ -244,8 +234,8 @@ def semantic_yolo(settings, values):
 )
 def test_semantic_yolo_takes_names_splits_and_mapping_from_its_yaml(settings, values, meanings):
     data = semantic_yolo(settings, values)
-    assert dict(data.mask_values) == meanings
-    assert data.classes == list(dict.fromkeys(filter(None, meanings.values())))
+    assert dict(map_classes(data).values) == meanings
+    assert map_classes(data).classes == list(dict.fromkeys(filter(None, meanings.values())))
     assert [item.sample.name for item in data.splits["val"]] == [
         f"images/second/{number}" for number in range(3)
     ]

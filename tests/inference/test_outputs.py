@@ -12,17 +12,16 @@ import torch
 from mmseg.apis import MMSegInferencer, inference_model, init_model
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
-from support import REPO, blocks, cli, noise, run, save
+from support import REPO, blocks, cli, noise, run, save, scanned
 
 from mmseg_moe import load_model
-from mmseg_moe.datasets.index import Reading, describe
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.inference.polygons import CocoFile, write_labelme
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.ops import banded_logits
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization import fonts
 from mmseg_moe.visualization.label_maps import blend, overlay
 
@@ -155,10 +154,10 @@ def test_polygons_read_back_as_the_masks(seed, form):
             write_labelme(mask, classes, image, Output(f"data/labelme/{number}.json"))
     if form == "coco":
         coco.write()
-    data = describe("data", Reading())
+    data = scanned("data")
     coding = MaskDecoder.from_values(data.mask_values, data.classes)
     assert form == "labelme" or data.classes == classes
-    for item, mask in zip(data.facts, masks, strict=True):
+    for item, mask in zip(data.scan.samples, masks, strict=True):
         labels = coding.decode(item.sample.label.read(item.size, "auto"))
         assert item.predicted and (np.array(data.classes)[labels] == np.array(classes)[mask]).all()
 

@@ -6,11 +6,10 @@ import mmengine
 import numpy as np
 import pytest
 from mmseg.apis import inference_model, init_model
-from support import REPO, TINY_VIT, block_folder, noise, save
+from support import REPO, TINY_VIT, block_folder, noise, save, train
 
 from mmseg_moe import load_model
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.apis.test import train
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.zoo import zoo_models, zoo_table
 from mmseg_moe.utils.config import dataset_configs

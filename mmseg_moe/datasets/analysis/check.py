@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from mmseg.datasets import BaseSegDataset
 
+from ..index import DatasetIndex
 from ..io.masks import IGNORE_INDEX, RawMask
 from ..io.raster import describe_kind
+from ..labelled_folder import LabelledFolder
 from ..mask_decoder import MaskDecoder
 from ..problems import DataProblem, note_about
 from ..scene_dataset import SceneDataset
 from ..transforms import ScaleBands
 from ..transforms.loading import KNOWN_LOADERS
-from .mmseg_datasets import stock_coding, stock_misreading, stock_samples
+from .mmseg_datasets import mmseg_decoder, mmseg_samples, require_readable_by_mmseg
 from .sample_stats import SampleStats, read_sample_stats
 
 
@@ -22,10 +24,11 @@ class CheckResult:
     """``pixels`` has a count for each class, and then one for void."""
 
     classes: Sequence[str]
-    facts: list[SampleStats]
+    samples: list[SampleStats]
     pixels: list[int]
     problems: list[DataProblem]
     notes: list[str]
+    index: DatasetIndex | None = None
 
 
 def is_checkable(dataset: object) -> bool:
@@ -52,15 +55,16 @@ def _palette_conflicts(masks: Sequence[RawMask]) -> Iterator[DataProblem]:
 
 
 def _lost_classes(
-    masks: Sequence[RawMask], pixels: np.ndarray, coding: MaskDecoder, shifted: bool
+    masks: Sequence[RawMask], pixels: np.ndarray, decoder: MaskDecoder, shifted: bool
 ) -> Iterator[DataProblem]:
     """Faults that no single mask shows, by which real objects would be void."""
-    classes, values = len(pixels) - 1, [set(mask.numbers or ()) for mask in masks]
+    classes = len(pixels) - 1
+    values = [set(mask.numbers or ()) for mask in masks]
     black_and_white = [m for m, v in zip(masks, values, strict=True) if 255 in v and v <= {0, 255}]
     beside_objects = any(255 in own and not own <= {0, 255} for own in values)
     suspect = classes == 2 or not pixels[1:classes].any()
     zeros = sum(int(m.counts[0]) for m in masks if m.numbers and m.numbers[0] == 0)
-    if black_and_white and suspect and coding.implicit_void and not beside_objects:
+    if black_and_white and suspect and decoder.implicit_void and not beside_objects:
         yield DataProblem(
             black_and_white[0].path,
             "masks hold only 0 and 255, and 255 is read as void, so objects would be ignored",
@@ -77,49 +81,54 @@ def _lost_classes(
         yield DataProblem(masks[0].path, "every pixel of every mask is void", "Check mask_values")
 
 
-def _unexpected_kinds(facts: Sequence[SampleStats], steps: Sequence) -> Iterator[DataProblem]:
+def _unexpected_kinds(samples: Sequence[SampleStats], steps: Sequence) -> Iterator[DataProblem]:
     scaling = next((step for step in steps if isinstance(step, ScaleBands)), None)
     accepted = {scaling.kind} if scaling else {(1, "8-bit"), (3, "8-bit")}
     expected = describe_kind(*scaling.kind) if scaling else "8-bit RGB or grey"
-    for item in facts:
-        bands, depth = item.kind
-        if not accepted & {(bands, depth), (bands + item.transparency, depth)}:
-            cause = f"it has {describe_kind(bands, depth)}, and the config expects {expected}"
+    for stats in samples:
+        if not accepted & {stats.kind, stats.stored_kind}:
+            cause = f"it has {describe_kind(*stats.kind)}, and the config expects {expected}"
             yield DataProblem(
-                item.sample.image, cause, "Make the images alike, and run `init` on them"
+                stats.sample.image, cause, "Make the images alike, and run `init` on them"
             )
 
 
 def check_dataset(dataset: BaseSegDataset, *, ignore_index: int = IGNORE_INDEX) -> CheckResult:
     """Read every pair. ``ignore_index`` is the model's."""
-    classes, steps = dataset.metainfo.get("classes") or (), dataset.pipeline.transforms
+    classes = dataset.metainfo.get("classes") or ()
+    steps = dataset.pipeline.transforms
     if isinstance(dataset, SceneDataset):
-        found, coding, exif = dataset.find_samples(), dataset.mask_coding, dataset.exif
+        samples, found = dataset.read_samples()
+        problems: list[DataProblem] = []
+        decoder = dataset.mask_decoder
         if any(type(step).__name__ == "LoadAnnotations" for step in steps):
             cause = "MMSeg's LoadAnnotations ignores a SceneDataset's settings"
             found.problems.append(DataProblem("config", cause, "Use LoadSceneMask"))
     else:
-        found, coding, exif = stock_samples(dataset), stock_coding(dataset, ignore_index), "apply"
-    facts, problems = read_sample_stats(found.samples, exif)
-    problems += _unexpected_kinds(facts, steps)
-    pixels, masks = np.zeros(len(classes) + 1, np.int64), []
-    for item in facts:
+        found = mmseg_samples(dataset)
+        decoder = mmseg_decoder(dataset, ignore_index)
+        samples, problems = read_sample_stats(found.samples, "apply")
+    problems += _unexpected_kinds(samples, steps)
+    pixels = np.zeros(len(classes) + 1, np.int64)
+    masks = []
+    for stats in samples:
         try:
             if not isinstance(dataset, SceneDataset):
-                stock_misreading(item)
-            if item.mask is not None:
-                labels = np.minimum(coding.classes_of(item.mask), len(classes))
-                np.add.at(pixels, labels, item.mask.counts)
-                masks.append(item.mask)
+                require_readable_by_mmseg(stats)
+            if stats.mask is not None:
+                labels = np.minimum(decoder.classes_of(stats.mask), len(classes))
+                np.add.at(pixels, labels, stats.mask.counts)
+                masks.append(stats.mask)
         except DataProblem as problem:
             problems.append(DataProblem(*problem.args))
-    problems += _palette_conflicts(masks) if coding.by_number else ()
+    problems += _palette_conflicts(masks) if decoder.by_number else ()
     shifted = any(getattr(part, "reduce_zero_label", False) for part in (dataset, *steps))
-    problems += _lost_classes(masks, pixels, coding, shifted)
-    predicted = [item.sample.name for item in facts if item.predicted]
-    notes = note_about(
-        predicted, "label(s) are model-labelled: a model's own uncorrected predictions"
-    )
-    return CheckResult(
-        classes, facts, pixels.tolist(), found.problems + problems, found.notes + notes
-    )
+    problems += _lost_classes(masks, pixels, decoder, shifted)
+    notes = found.notes
+    index = dataset.index if isinstance(dataset, LabelledFolder) else None
+    if index is None:
+        model_labelled = [stats.sample.name for stats in samples if stats.model_labelled]
+        notes += note_about(
+            model_labelled, "label(s) are model-labelled: a model's uncorrected predictions"
+        )
+    return CheckResult(classes, samples, pixels.tolist(), found.problems + problems, notes, index)

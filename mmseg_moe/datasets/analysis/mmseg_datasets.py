@@ -14,11 +14,13 @@ from .sample_stats import SampleStats
 REMEDY = "Use a config that `mmseg-moe init` writes"
 
 
-def stock_samples(dataset: BaseSegDataset) -> FoundSamples:
+def mmseg_samples(dataset: BaseSegDataset) -> FoundSamples:
     result = FoundSamples()
-    images, masks = dataset.data_prefix.get("img_path"), dataset.data_prefix.get("seg_map_path")
+    images = dataset.data_prefix.get("img_path")
+    masks = dataset.data_prefix.get("seg_map_path")
     for item in dataset.load_data_list():
-        image, mask = item["img_path"], item.get("seg_map_path")
+        image = item["img_path"]
+        mask = item.get("seg_map_path")
         result.samples.append(Sample(os.path.basename(image), image, mask and MaskFile(mask)))
     if os.path.isfile(dataset.ann_file) or not (images and masks and os.path.isdir(masks)):
         return result
@@ -34,7 +36,7 @@ def stock_samples(dataset: BaseSegDataset) -> FoundSamples:
     return result
 
 
-def stock_coding(dataset: BaseSegDataset, ignore_index: int) -> MaskDecoder:
+def mmseg_decoder(dataset: BaseSegDataset, ignore_index: int) -> MaskDecoder:
     """Follow ``LoadAnnotations``: shift the labels down, then apply the label map."""
     classes = len(dataset.metainfo.get("classes") or ())
     steps = dataset.pipeline.transforms
@@ -48,9 +50,10 @@ def stock_coding(dataset: BaseSegDataset, ignore_index: int) -> MaskDecoder:
     return MaskDecoder(by_number, {}, implicit_void=by_number.get(255) == IGNORE_INDEX)
 
 
-def stock_misreading(facts: SampleStats) -> None:
-    mask, image = facts.mask, facts.sample.image
-    if facts.orientation != 1 and (facts.orientation < 5 or facts.size[0] == facts.size[1]):
+def require_readable_by_mmseg(stats: SampleStats) -> None:
+    mask = stats.mask
+    image = stats.sample.image
+    if stats.orientation != 1 and (stats.orientation < 5 or stats.size[0] == stats.size[1]):
         raise DataProblem(image, "its EXIF tag turns it, and perhaps not its mask", REMEDY)
     if mask is None:
         return

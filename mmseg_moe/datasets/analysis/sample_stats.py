@@ -1,30 +1,25 @@
-"""Reading every image and label once. The check, the split and the plan all work from this."""
+"""Reading every image and label once. The check, the split and the config work from this."""
 
+import base64
 import hashlib
-import json
-import os
-import sqlite3
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 
-from mmseg_moe.utils.console import Progress
-from mmseg_moe.utils.files import cache_folder, text_digest
-from mmseg_moe.utils.machine import available_cores
+from mmseg_moe.utils.cache import cached_map, file_stamp, text_digest
+from mmseg_moe.utils.console import track
 from mmseg_moe.version import __version__
 
 from ..io.images import read_raster
-from ..io.masks import RawMask
+from ..io.masks import Author, MaskFile, RawMask
 from ..io.raster import Raster
-from ..problems import DataProblem
-from ..samples import Sample, align, require_same_size
+from ..problems import DataProblem, SampleProblems
+from ..samples import Label, Sample, align, require_same_size
 
 THUMBNAIL = 32
-BATCH = 64  # memory stays flat
 
 
 @dataclass
@@ -37,9 +32,11 @@ class SampleStats:
         digest: Of the pixels, so that another file format does not hide a copy.
         mask: The label's values, without its pixels.
         outlines: For each of those values, the length of its borders.
+        label_digest: Of the label's pixels and values.
     """
 
     sample: Sample
+    exif: str
     size: tuple[int, ...]
     kind: tuple[int, str]
     transparency: bool
@@ -47,9 +44,16 @@ class SampleStats:
     ranges: list[list[float]]
     digest: str
     thumbnail: np.ndarray
-    mask: RawMask | None
-    outlines: list[int]
-    predicted: bool
+    mask: RawMask | None = None
+    outlines: Sequence[int] = ()
+    label_digest: str = ""
+    model_labelled: bool = False
+
+    @property
+    def stored_kind(self) -> tuple[int, str]:
+        """With any alpha counted as a band."""
+        bands, depth = self.kind
+        return bands + 1 if self.transparency else bands, depth
 
 
 def _appearance(raster: Raster) -> tuple[list[list[float]], np.ndarray]:
@@ -70,7 +74,8 @@ def _appearance(raster: Raster) -> tuple[list[list[float]], np.ndarray]:
 
 
 def _outlines(mask: RawMask) -> list[int]:
-    codes, lengths = mask.codes, np.zeros(len(mask.used), np.int64)
+    codes = mask.codes
+    lengths = np.zeros(len(mask.used), np.int64)
     for first, second in ((codes[1:], codes[:-1]), (codes[:, 1:], codes[:, :-1])):
         border = first != second
         sides = np.searchsorted(mask.used, np.concatenate([first[border], second[border]]))
@@ -78,101 +83,99 @@ def _outlines(mask: RawMask) -> list[int]:
     return lengths.tolist()
 
 
-def _read(sample: Sample, exif: str) -> tuple[dict, bytes] | list[DataProblem]:
-    problems, row, raster, label = [], dict[str, object](), None, sample.label
+def _digest(pixels: np.ndarray) -> str:
+    return hashlib.sha1(np.ascontiguousarray(pixels).data, usedforsecurity=False).hexdigest()[:16]
+
+
+def _label_row(label: Label, size: tuple[int, ...], exif: str) -> dict:
+    mask = label.read(size, exif)
+    require_same_size(size, mask.codes.shape, mask.path)
+    return {
+        "mode": mask.mode,
+        "used": mask.used.tolist(),
+        "counts": mask.counts.tolist(),
+        "numbers": mask.numbers,
+        "colours": mask.colours,
+        "names": mask.names,
+        "outlines": _outlines(mask),
+        "digest": text_digest(_digest(mask.codes), mask.names or mask.colours)[:16],
+        "model_labelled": label.author() is Author.MODEL,
+    }
+
+
+def _read_row(sample: Sample, exif: str) -> dict | SampleProblems:
     try:
-        raster = read_raster(sample.image)
-        row["orientation"] = raster.orientation
-        raster = align(raster, label, exif)
+        stored = read_raster(sample.image)
+        raster = align(stored, sample.label, exif)
         raster.as_bands(*raster.kind)
+        label = sample.label and _label_row(sample.label, raster.pixels.shape[:2], exif)
     except DataProblem as problem:
-        problems.append(DataProblem(*problem.args))  # without the traceback, which holds pixels
-        raster = None
-    try:
-        if label is not None and (raster or not label.part):
-            mask = label.read(raster.pixels.shape[:2] if raster else (), exif)
-            if raster:
-                require_same_size(raster.pixels.shape, mask.codes.shape, mask.path)
-            values = (
-                mask.used.tolist(),
-                mask.counts.tolist(),
-                mask.numbers,
-                mask.colours,
-                mask.names,
-            )
-            row.update(mask=[mask.mode, *values], outlines=_outlines(mask))
-            row.update(predicted=label.is_prediction())
-    except DataProblem as problem:
-        problems.append(DataProblem(*problem.args))
-    if problems or raster is None:
-        return problems
+        problems = [DataProblem(*problem.args)]  # without the traceback, which holds pixels
+        if problem.path == sample.image and isinstance(sample.label, MaskFile):
+            try:
+                sample.label.read((), exif)
+            except DataProblem as second:
+                problems.append(DataProblem(*second.args))
+        return SampleProblems(*problems)
     ranges, thumbnail = _appearance(raster)
-    digest = hashlib.sha1(np.ascontiguousarray(raster.pixels).data, usedforsecurity=False)
-    row.update(size=raster.pixels.shape[:2], kind=raster.kind, transparency=raster.transparency)
-    return {**row, "ranges": ranges, "digest": digest.hexdigest()[:16]}, thumbnail.tobytes()
+    return {
+        "size": raster.pixels.shape[:2],
+        "kind": raster.kind,
+        "transparency": raster.transparency,
+        "orientation": stored.orientation,
+        "ranges": ranges,
+        "digest": _digest(raster.pixels),
+        "thumbnail": base64.b64encode(thumbnail.tobytes()).decode(),
+        "label": label,
+    }
 
 
-def _facts(sample: Sample, row: dict, thumbnail: bytes) -> SampleStats:
-    mask = None
+def _from_row(sample: Sample, exif: str, row: dict) -> SampleStats:
+    stats = SampleStats(
+        sample=sample,
+        exif=exif,
+        size=tuple(row["size"]),
+        kind=tuple(row["kind"]),
+        transparency=row["transparency"],
+        orientation=row["orientation"],
+        ranges=row["ranges"],
+        digest=row["digest"],
+        thumbnail=np.frombuffer(base64.b64decode(row["thumbnail"]), np.uint8),
+    )
     if sample.label is not None:
-        mode, used, counts, numbers, colours, names = row["mask"]
-        arrays = np.empty(0), np.array(used), np.array(counts)
-        mask = RawMask(sample.label.path, mode, *arrays, numbers, [*map(tuple, colours)], names)
-    return SampleStats(
-        sample, tuple(row["size"]), tuple(row["kind"]), row["transparency"], row["orientation"],
-        row["ranges"], row["digest"], np.frombuffer(thumbnail, np.uint8), mask,
-        row.get("outlines", []), row.get("predicted", False),
-    )  # fmt: skip
+        label = row["label"]
+        stats.mask = RawMask(
+            path=sample.label.path,
+            mode=label["mode"],
+            codes=np.empty(0),
+            used=np.array(label["used"]),
+            counts=np.array(label["counts"]),
+            numbers=label["numbers"],
+            colours=[tuple(colour) for colour in label["colours"]],
+            names=label["names"],
+        )
+        stats.outlines = label["outlines"]
+        stats.label_digest = label["digest"]
+        stats.model_labelled = label["model_labelled"]
+    return stats
 
 
-def file_stamp(path: str) -> tuple:
-    try:
-        stat = os.stat(path)
-    except OSError:  # reading the file will report it
-        return (path,)
-    return path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
-def _key(sample: Sample, exif: str) -> str:
-    """Any change to a file or a setting gives another."""
-    label = sample.label and (file_stamp(sample.label.path), sample.label.part)
-    return text_digest(__version__, exif, file_stamp(sample.image), label)[:32]
-
-
-def _open_cache() -> sqlite3.Connection:
-    table = "CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, row TEXT, thumbnail BLOB)"
-    with suppress(sqlite3.Error):  # full, damaged or busy: read the files again
-        cache = sqlite3.connect(cache_folder("survey") / "facts.sqlite", timeout=5)
-        cache.execute("PRAGMA synchronous=OFF")
-        cache.execute(table)
-        return cache
-    return sqlite3.connect(":memory:").execute(table).connection
+def sample_key(sample: Sample, exif: str) -> tuple:
+    """Any change to one of its files, or to how they are read, gives another."""
+    label = sample.label and (file_stamp(sample.label.path), sample.label.cache_key)
+    return __version__, exif, file_stamp(sample.image), label
 
 
 def read_sample_stats(
     samples: Sequence[Sample], exif: str = "auto"
 ) -> tuple[list[SampleStats], list[DataProblem]]:
-    """The facts of each readable sample, and the others' problems."""
-    facts, problems = [], []
-    progress = Progress("Reading the data", len(samples))
-    with closing(_open_cache()) as cache, ThreadPoolExecutor(min(8, available_cores())) as pool:
-        for start in range(0, len(samples), BATCH):
-            batch = [(_key(sample, exif), sample) for sample in samples[start : start + BATCH]]
-            known, new = {}, []
-            with suppress(sqlite3.Error):
-                query = f"SELECT * FROM facts WHERE key IN ({','.join('?' * len(batch))})"
-                rows = cache.execute(query, [key for key, _ in batch])
-                known = {key: (json.loads(row), thumbnail) for key, row, thumbnail in rows}
-            jobs = {key: pool.submit(_read, s, exif) for key, s in batch if key not in known}
-            for key, sample in batch:
-                result = known.get(key) or jobs[key].result()
-                if isinstance(result, list):
-                    problems += result
-                else:
-                    facts.append(_facts(sample, *result))
-                    new += [(key, json.dumps(result[0]), result[1])] if key in jobs else []
-                progress.advance()
-            with suppress(sqlite3.Error), cache:
-                cache.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", new)
-    progress.close()
-    return facts, problems
+    """The statistics of each readable sample, and the others' problems."""
+    stats = []
+    problems: list[DataProblem] = []
+    rows = cached_map(partial(_read_row, exif=exif), samples, partial(sample_key, exif=exif))
+    for sample, row in zip(samples, track(rows, "Reading the data", len(samples)), strict=True):
+        if isinstance(row, SampleProblems):
+            problems += row.args
+        else:
+            stats.append(_from_row(sample, exif, row))
+    return stats, problems

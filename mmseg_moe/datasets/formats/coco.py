@@ -1,15 +1,21 @@
 """COCO: polygons, and run lengths as a list or as a string. It gives shapes no order."""
 
 from collections import defaultdict
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from mmseg_moe.utils.outputs import is_edited
+
+from ..io.masks import Author
 from ..samples import FoundSamples
-from .class_lists import clean
-from .export_folder import ExportFolder, base, boxes_alone, split_named, stem
-from .shapes import Patch, Shape, ShapeCollector, Size, box_corners, polygon, vertices
+from .class_lists import IGNORED, clean_name
+from .export_folder import ExportFolder, basename, only_boxes_error, stem
+from .shape_collector import ShapeCollector
+from .shapes import Patch, Shape, Size, box_corners, polygon, vertices
 
 MODEL_LABELLED = "model_labelled"
 
@@ -40,47 +46,104 @@ def _decode(segmentation: dict, size: Size) -> Patch:
     return 0, 0, coco_mask.decode(coded).view(bool)
 
 
-def _shape(annotation: dict, name: str, collector: ShapeCollector) -> Shape | None:
-    """A crowd counts as its class. What has only a box is unknown, so void, under all else."""
+def _shape(
+    annotation: dict, name: str, unit: tuple[int, int] | None, collector: ShapeCollector
+) -> Shape | None:
+    """A crowd counts as its class. What has only a box is unknown, so ignored, under all else.
+
+    Args:
+        unit: A width and height of which the coordinates are fractions. By default they are pixels.
+    """
+
+    def fill(*rings: np.ndarray) -> Callable[[Size], Patch] | None:
+        if unit is None:
+            return polygon(*rings)
+        return polygon(*(ring / unit for ring in rings), relative=True)
+
+    own_name = None if name == IGNORED else name
     segmentation = annotation.get("segmentation")
     if isinstance(segmentation, dict):
-        return Shape(name, partial(_decode, segmentation))
+        return Shape(own_name, partial(_decode, segmentation))
     if segmentation:
         rings = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        if draw := polygon(*map(vertices, rings)):
-            return Shape(name, draw)
-        collector.skipped["of under three points"] += 1
-        return None
-    left, top, width, height = map(float, annotation["bbox"])
-    collector.skipped["with only a box (void)"] += 1
-    return Shape(None, polygon(box_corners(left, top, left + width, top + height)), -1)  # type: ignore[arg-type]
+        draw = fill(*map(vertices, rings))
+        if draw:
+            return Shape(own_name, draw)
+    left, top, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
+    draw = fill(box_corners(left, top, left + width, top + height))
+    if draw and width * height > 0:
+        collector.unknown_areas += 1
+        return Shape(None, draw, layer=-1)
+    collector.without_area["of under three points"] += 1
+    return None
+
+
+def _author(annotations: list[dict], content: dict, was_edited: Callable[[], bool]) -> Author:
+    """One shape without our mark shows that a person has worked on the image."""
+    marked = [bool(annotation.get(MODEL_LABELLED)) for annotation in annotations]
+    if any(marked):
+        return Author.MODEL if all(marked) else Author.CORRECTED
+    if not annotations and MODEL_LABELLED in _info(content) and not was_edited():
+        return Author.MODEL
+    return Author.PERSON
+
+
+def _info(content: dict) -> dict:
+    info = content.get("info")
+    return info if isinstance(info, dict) else {}
 
 
 def _read_file(source: str, content: dict, collector: ShapeCollector) -> None:
     folder = collector.folder
-    names = {str(category["id"]): clean(category["name"]) for category in content["categories"]}
+    names = {str(entry["id"]): clean_name(entry["name"]) for entry in content["categories"]}
     images = {str(image["id"]): image for image in content["images"]}
     if len(images) < len(content["images"]):
         raise ValueError("two images have one id")
-    shapes, doubtful = defaultdict(list), set()
+    annotations = defaultdict(list)
     for annotation in content["annotations"]:
-        with collector.entry(source, f"annotation {annotation.get('id')}"):
-            image, category = str(annotation["image_id"]), str(annotation["category_id"])
-            if image not in images or category not in names:
-                raise ValueError(f"there is no image {image}, or no category {category}")
-            if shape := _shape(annotation, names[category], collector):
-                shapes[image].append(shape)
-            if annotation.get(MODEL_LABELLED):
-                doubtful.add(image)
-    split = split_named(stem(base(source))) or folder.split_of(source)
-    for key, image in images.items():  # one without annotations is all background
-        with collector.entry(source, f"image {key}"):
-            name, size = (
+        with collector.parsing(source, f"annotation {annotation.get('id')}"):
+            image_id = str(annotation["image_id"])
+            category = str(annotation["category_id"])
+            if image_id not in images or category not in names:
+                raise ValueError(f"there is no image {image_id}, or no category {category}")
+            annotations[image_id].append(annotation)
+
+    # Label Studio scales its percentages by a size that may be that of the unrotated photo.
+    from_percentages = _info(content).get("contributor") == "Label Studio"
+    was_edited = cache(partial(is_edited, Path(folder.path(source))))
+    split = folder.split_names.find(stem(basename(source))) or folder.split_of(source)
+    for image_id, image in images.items():
+        with collector.parsing(source, f"image {image_id}"):
+            height = int(image.get("height") or 0)
+            width = int(image.get("width") or 0)
+            unit = (width, height) if from_percentages and width and height else None
+            shapes = [
+                _shape(annotation, names[str(annotation["category_id"])], unit, collector)
+                for annotation in annotations[image_id]
+            ]
+            collector.add(
+                source,
                 image["file_name"],
-                (int(image.get("height", 0)), int(image.get("width", 0))),
+                folder.find_image(image["file_name"], source, split),
+                filter(None, shapes),
+                size=None if unit else (height, width),
+                split=split,
+                author=_author(annotations[image_id], content, was_edited),
             )
-            found = folder.find_image(name, source, split)
-            collector.add(source, name, found, size, shapes[key], split, key in doubtful)
+
+
+def _declared_names(content: dict) -> list[str]:
+    """Roboflow adds an unused category that only heads the others."""
+    used = {str(annotation.get("category_id")) for annotation in content["annotations"]}
+    categories = sorted(content["categories"], key=lambda entry: int(entry["id"]))
+    names = []
+    for category in categories:
+        name = category["name"]
+        has_members = any(c.get("supercategory") == name for c in categories if c is not category)
+        is_heading = has_members and category.get("supercategory") != name
+        if name != IGNORED and (str(category["id"]) in used or not is_heading):
+            names.append(clean_name(name))
+    return names
 
 
 def read(folder: ExportFolder) -> FoundSamples | None:
@@ -89,37 +152,25 @@ def read(folder: ExportFolder) -> FoundSamples | None:
         for name, content in folder.documents.items()
         if isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys()
     }
-    collector, outlined = ShapeCollector(folder, "COCO"), {}
+    collector = ShapeCollector(folder, "COCO")
+    outlined = []
     for name, content in files.items():
-        with collector.entry(name, "the file"):
+        with collector.parsing(name, "the file"):
             if any(entry.get("segmentation") for entry in content["annotations"]):
-                outlined[name] = content
+                outlined.append(name)
     # A keypoint file repeats the people's outlines.
-    outlined = {n: c for n, c in outlined.items() if "keypoints" not in base(n)} or outlined
-    if not outlined and not collector.result.problems:
-        boxed = (
-            n for n, content in files.items() if any("bbox" in a for a in content["annotations"])
-        )
-        if source := next(boxed, None):
-            raise boxes_alone(folder.path(source))
+    outlined = [name for name in outlined if "keypoints" not in basename(name)] or outlined
+    if not outlined and not collector.found.problems:
+        for name, content in files.items():
+            if any("bbox" in annotation for annotation in content["annotations"]):
+                raise only_boxes_error(folder.path(name))
         return None
-    collector.result.notes += [
-        f"{folder.path(name)} has no outlines of its own, and is left out"
-        for name in files
-        if name not in outlined
-    ]
-    declared: list[str] = []
-    for name, content in outlined.items():
-        with collector.entry(name, "the file"):
+    declared_names = []
+    for name, content in files.items():
+        if name not in outlined:
+            collector.found.left_out[folder.path(name)] = "have no outlines of their own"
+            continue
+        with collector.parsing(name, "the file"):
             _read_file(name, content, collector)
-            used = {str(annotation.get("category_id")) for annotation in content["annotations"]}
-            for category in sorted(content["categories"], key=lambda entry: int(entry["id"])):
-                others = (
-                    c.get("supercategory") for c in content["categories"] if c is not category
-                )
-                heads_others = (
-                    category["name"] in others and category.get("supercategory") != category["name"]
-                )
-                if str(category["id"]) in used or not heads_others:
-                    declared.append(clean(category["name"]))
-    return collector.finish(declared)
+            declared_names += _declared_names(content)
+    return collector.finish(declared_names)

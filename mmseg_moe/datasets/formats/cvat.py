@@ -12,19 +12,14 @@ import numpy as np
 from mmseg_moe.utils.errors import InputError
 
 from ..samples import FoundSamples
-from .class_lists import clean
-from .export_folder import ExportFolder, boxes_alone, split_named
-from .shapes import (
-    Patch,
-    Shape,
-    ShapeCollector,
-    Size,
-    box_corners,
-    ellipse_points,
-    polygon,
-    turned,
-    vertices,
-)
+from .class_lists import clean_name
+from .export_folder import ExportFolder, only_boxes_error
+from .shape_collector import ShapeCollector
+from .shapes import Patch, Shape, Size, box_corners, ellipse_points, polygon, rotated, vertices
+from .split_names import SplitNames
+
+TAGS_WITHOUT_AREA = ("polyline", "points", "skeleton")
+TYPES_WITH_AREA = ("any", "polygon", "mask", "ellipse", "rectangle")
 
 
 def _decode(rle: str, top: int, left: int, height: int, width: int, size: Size) -> Patch:
@@ -55,13 +50,15 @@ def _draw(element: ElementTree.Element) -> Callable | None:
         points = box_corners(*numbers("xtl", "ytl", "xbr", "ybr"))
     elif element.tag == "ellipse":
         points = ellipse_points(np.array(numbers("cx", "cy")), numbers("rx", "ry"))
-    else:
+    elif element.tag in TAGS_WITHOUT_AREA:
         return None
-    return polygon(turned(points, points.mean(0), float(element.get("rotation", 0))))
+    else:
+        raise ValueError(f"shapes of the type {element.tag!r} are not read")
+    return polygon(rotated(points, points.mean(0), float(element.get("rotation", 0))))
 
 
 def _parse(folder: ExportFolder, name: str) -> ElementTree.Element | None:
-    with open(path := folder.sized(name), "rb") as stream:
+    with open(path := folder.path_within_limit(name), "rb") as stream:
         if b"<annotations" not in stream.read(4096).replace(b"\0", b""):
             return None
     content = Path(path).read_bytes()
@@ -73,44 +70,65 @@ def _parse(folder: ExportFolder, name: str) -> ElementTree.Element | None:
         raise InputError(f"{path} is not valid XML ({error}). Export it again.") from error
 
 
+def _add_image(
+    source: str, entry: ElementTree.Element, split: str | None, collector: ShapeCollector
+) -> list[str]:
+    """Return the tags of its shapes."""
+    shapes = []
+    tags = []
+    for element in entry:
+        if element.tag == "tag":  # a class for the whole image
+            continue
+        draw = _draw(element)
+        if draw is None:
+            collector.without_area[element.tag] += 1
+            continue
+        name = clean_name(element.attrib["label"])
+        shapes.append(Shape(name, draw, layer=int(element.get("z_order", 0))))
+        tags.append(element.tag)
+    reference = entry.attrib["name"]
+    size = int(entry.attrib["height"]), int(entry.attrib["width"])
+    in_subset = f"{entry.get('subset', '')}/{reference}".lstrip("/")
+    # A video's frames are named without an extension.
+    endings = ("", ".png", ".jpg")
+    images = (collector.folder.find_image(in_subset + end, source, split) for end in endings)
+    collector.add(
+        source, reference, next(filter(None, images), None), shapes, size=size, split=split
+    )
+    return tags
+
+
 def read(folder: ExportFolder) -> FoundSamples | None:
-    files = {n: root for n in folder.ending(".xml") if (root := _parse(folder, n)) is not None}
+    parsed = ((name, _parse(folder, name)) for name in folder.ending(".xml"))
+    files = {name: root for name, root in parsed if root is not None}
     if not files:
         return None
-    collector, declared, kinds = ShapeCollector(folder, "CVAT XML"), [], Counter[str]()
+    collector = ShapeCollector(folder, "CVAT XML")
+    declared_names = []
+    kinds: Counter[str] = Counter()
     for source, root in files.items():
         if root.find("track") is not None:
             raise InputError(
                 f"{folder.path(source)} is 'CVAT for video'. Export 'CVAT for images'."
             )
         for label in root.iterfind("meta//labels/label"):
-            if label.findtext("type", "any") in ("any", "polygon", "mask", "ellipse", "rectangle"):
-                declared.append(clean(label.findtext("name")))
-        subsets = [(e, split_named(e.get("subset", ""))) for e in root.iterfind("image")]
-        labelled = {split for entry, split in subsets if len(entry)}
-        for entry, split in (pair for pair in subsets if pair[1] in labelled):
-            with collector.entry(source, f"image {entry.get('name')!r}"):
-                shapes = []
-                for element in entry:
-                    if draw := _draw(element):
-                        name, layer = clean(element.attrib["label"]), int(element.get("z_order", 0))
-                        shapes.append(Shape(name, draw, layer))
-                        kinds[element.tag] += 1
-                    elif element.tag != "tag":
-                        collector.skipped[element.tag] += 1
-                name, size = (
-                    entry.attrib["name"],
-                    (int(entry.attrib["height"]), int(entry.attrib["width"])),
-                )
-                where = f"{entry.get('subset', '')}/{name}".lstrip("/")
-                found = (
-                    folder.find_image(where + end, source, split) for end in ("", ".png", ".jpg")
-                )
-                collector.add(source, name, next(filter(None, found), None), size, shapes, split)
+            if label.findtext("type", "any") in TYPES_WITH_AREA and label.findtext("name"):
+                declared_names.append(clean_name(label.findtext("name")))
+        entries = root.findall("image")
+        split_names = SplitNames(entry.get("subset", "") for entry in entries)
+        splits = [split_names.find(entry.get("subset", "")) for entry in entries]
+        labelled_splits = {
+            split for entry, split in zip(entries, splits, strict=True) if len(entry)
+        }
+        for entry, split in zip(entries, splits, strict=True):
+            if split in labelled_splits:
+                with collector.parsing(source, f"image {entry.get('name')!r}"):
+                    kinds.update(_add_image(source, entry, split, collector))
     if set(kinds) == {"box"}:
-        raise boxes_alone(folder.path(next(iter(files))))
+        raise only_boxes_error(folder.path(next(iter(files))))
+    found = collector.finish(declared_names)
     if kinds["box"]:
-        collector.result.notes.append(
+        found.notes.append(
             f"{kinds['box']} of {kinds.total()} shapes are boxes, and are filled as CVAT fills them"
         )
-    return collector.finish(declared)
+    return found

@@ -1,20 +1,22 @@
 """Ultralytics' ``data.yaml``, which names the classes and the splits."""
 
 import posixpath
+from itertools import accumulate
 
 import yaml
 
 from mmseg_moe.utils.errors import InputError, first_line
 
-from ..paired_folders import normal
-from .class_lists import clean, read_class_list
-from .export_folder import SPLITS, ExportFolder, base, parents
+from ..io.file_listing import normalize_path
+from .class_lists import clean_name, read_class_list
+from .export_folder import ExportFolder, basename, parents, path_endings
+from .split_names import SPLITS
 
 
 def read_settings(folder: ExportFolder) -> tuple[str, dict]:
     """``data.yaml``, with every value as text: to YAML, a class named ``no`` is false."""
     files = sorted(
-        folder.ending(".yaml", ".yml"), key=lambda n: (base(n) != "data.yaml", n.count("/"))
+        folder.ending(".yaml", ".yml"), key=lambda n: (basename(n) != "data.yaml", n.count("/"))
     )
     for name in files:
         try:
@@ -27,43 +29,49 @@ def read_settings(folder: ExportFolder) -> tuple[str, dict]:
                 + (f", on line {where.line + 1}" if where else "")
             ) from error
         if isinstance(content, dict) and "names" in content:
+            folder.used.add(folder.path(name))
             return name, content
     return "", {}
 
 
 def class_names(folder: ExportFolder, source: str, settings: dict) -> dict[int, str] | None:
-    if not (names := settings.get("names")):
-        names, values = read_class_list(folder)
-        if names is None:
+    """By their numbers: from ``data.yaml``, or else from a class list."""
+    names = settings.get("names")
+    if not names:
+        class_list = read_class_list(folder)
+        if class_list is None:
             return None
-        if values and isinstance(values[0], int):
-            names = dict(zip(values, names, strict=True))
-    pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    if isinstance(names, str) or not all(
-        str(k).isdecimal() and isinstance(n, str) and n for k, n in pairs
-    ):
+        numbered = [entry for entry in class_list.entries() if isinstance(entry[0], int)]
+        names = dict(numbered) or class_list.names
+    pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
+    is_valid = all(str(key).isdecimal() and isinstance(name, str) and name for key, name in pairs)
+    if isinstance(names, str) or not is_valid:
         raise InputError(f"{folder.path(source)}: names should be a list, or numbers with names")
-    pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    return dict(sorted((int(key), clean(name)) for key, name in pairs))
+    return dict(sorted((int(key), clean_name(name)) for key, name in pairs))
+
+
+def _members(folder: ExportFolder, place: str, split: str) -> list[str]:
+    """The images in a folder, or on a list."""
+    if not place.endswith(".txt"):
+        return [name for name in folder.images if name.startswith(f"{place}/")]
+    folder.used.add(folder.path(place))
+    lines = filter(None, map(str.strip, folder.text(place).splitlines()))
+    return list(filter(None, (folder.find_image(line, place, split) for line in lines)))
 
 
 def stated_splits(folder: ExportFolder, source: str, settings: dict) -> dict[str, str]:
-    """Paths in the file are often from another machine, so only their ends are matched."""
-    places = {
-        "/".join(parents(name)[:n]) for name in folder.images for n in range(1, name.count("/") + 1)
-    }
-    places.update(folder.ending(".txt"))
+    """Each image's split. Paths are often from another machine, so only their ends are matched."""
+    places = set(folder.ending(".txt"))
+    for name in folder.images:
+        places.update(accumulate(parents(name), posixpath.join))
     splits: dict[str, str] = {}
     for key in sorted(SPLITS.keys() & settings.keys(), key=lambda key: SPLITS[key] != "train"):
-        for entry in settings[key] if isinstance(settings[key], list) else [settings[key]]:
-            parts = normal(entry).strip("/ ").split("/") if isinstance(entry, str) else []
-            ends = (posixpath.join(*parents(source), *parts[n:]) for n in range(len(parts)))
-            place = next((end for end in ends if end in places), None)
-            if place and place.endswith(".txt"):
-                lines = filter(None, map(str.strip, folder.text(place).splitlines()))
-                members = [folder.find_image(line, place, SPLITS[key]) for line in lines]
-            else:
-                members = [name for name in folder.images if place and name.startswith(f"{place}/")]
-            for name in filter(None, members):
-                splits.setdefault(name, SPLITS[key])
+        entries = settings[key] if isinstance(settings[key], list) else [settings[key]]
+        for entry in entries:
+            endings = path_endings(normalize_path(str(entry)).strip("/ "))
+            candidates = (posixpath.join(*parents(source), ending) for ending in endings)
+            place = next(filter(places.__contains__, candidates), None)
+            if place is not None:
+                for name in _members(folder, place, SPLITS[key]):
+                    splits.setdefault(name, SPLITS[key])
     return splits

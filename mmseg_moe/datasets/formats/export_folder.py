@@ -4,7 +4,8 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,46 +14,20 @@ from typing import Any
 from mmseg_moe.utils.errors import InputError, first_line
 from mmseg_moe.utils.files import read_text
 
-from ..io.file_listing import list_files
-from ..paired_folders import normal
+from ..io.file_listing import list_files, normalize_path
 from ..problems import DataProblem
+from .split_names import SplitNames
 
 MAX_ANNOTATION_BYTES = 2**29
-_ONLY_ALONE = ("eval", "evaluation", "dev", "holdout")  # in a longer name, they mean other things
-SPLITS = {
-    **dict.fromkeys(("train", "training", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "valset", "validset"), "val"),
-    **dict.fromkeys(_ONLY_ALONE, "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
 _UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8}(-|__))+")
 
 
-def words(text: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)]
-
-
-def split_named(*parts: str) -> str | None:
-    """The last part that is a split's name (``val2017``), or else has one (``instances_Train``)."""
-    names = [words(part) for part in reversed(parts)]
-    if whole := next((name[0] for name in names if len(name) == 1 and name[0] in SPLITS), None):
-        return SPLITS[whole]
-    for name in names:
-        if len(named := {SPLITS[w] for w in name if w in SPLITS and w not in _ONLY_ALONE}) == 1:
-            return named.pop()
-    return None
-
-
-def _as_uploaded(name: str) -> str:
-    """A file's name as Label Studio's server stores it."""
-    return re.sub(r"[^-\w.]", "", normal(base(name)).lower().strip().replace(" ", "_"))
-
-
 def stem(name: str) -> str:
-    return normal(posixpath.splitext(name)[0])
+    """The name with its folders, and without its extension."""
+    return normalize_path(posixpath.splitext(name)[0])
 
 
-def base(name: str) -> str:
+def basename(name: str) -> str:
     return posixpath.basename(name)
 
 
@@ -60,9 +35,27 @@ def parents(name: str) -> list[str]:
     return name.split("/")[:-1]
 
 
+def path_endings(name: str) -> list[str]:
+    """``a/b/c``, ``b/c`` and ``c``."""
+    parts = name.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _as_uploaded(name: str) -> str:
+    """A file's name as Label Studio's server stores it."""
+    return re.sub(r"[^-\w.]", "", normalize_path(basename(name)).lower().strip().replace(" ", "_"))
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    return len(os.path.commonprefix([list(first), list(second)]))
+
+
 @contextmanager
 def reporting_malformed(path: str, where: str, problems: list[DataProblem]) -> Iterator[None]:
-    """Turn an entry that is not as its format has it into a problem, and go on."""
+    """Turn an entry that is not as its format has it into a problem, and go on.
+
+    Parsed JSON and XML may hold any type in any place, so using them raises these errors.
+    """
     try:
         yield
     except DataProblem as problem:
@@ -73,38 +66,66 @@ def reporting_malformed(path: str, where: str, problems: list[DataProblem]) -> I
         problems.append(DataProblem(path, cause, "Correct it, or export it again"))
 
 
+def only_boxes_error(path: str) -> InputError:
+    return InputError(
+        f"{path} has only boxes, and boxes alone are not masks. Outline the objects as polygons or "
+        "brush masks, and export them for segmentation."
+    )
+
+
 class ExportFolder:
-    """Names are relative to ``root``, with forward slashes."""
+    """A folder's files, by names that are relative to ``root`` and have forward slashes.
+
+    Args:
+        mask_suffix: Which masks to take, where images have several.
+        image_folder: Which folder of images to take, where masks have several.
+
+    Attributes:
+        images: The image files, masks included.
+        others: All other files.
+        used: The paths of the class lists, split lists and settings that have been used.
+        bad_documents: The JSON files that cannot be parsed.
+    """
 
     def __init__(self, root: Path, mask_suffix: str = "", image_folder: str = "") -> None:
-        found, prefix = list_files(root), os.path.join(root, "")
-        self.root, self.mask_suffix, self.image_folder = root, mask_suffix, image_folder
-        self.problems, self.notes = found.problems, found.notes()
+        self.root = root
+        self.mask_suffix = mask_suffix
+        self.image_folder = image_folder
+        listing = list_files(root)
+        self.images = [self.name(path) for path in listing.images]
+        self.others = [self.name(path) for path in listing.others]
+        self.problems = listing.problems
+        self.used: set[str] = set()
         self.bad_documents: list[DataProblem] = []
-        self.images, self.others = (
-            [path.removeprefix(prefix).replace(os.sep, "/") for path in paths]
-            for paths in found[:2]
-        )
 
     def path(self, name: str) -> str:
-        return os.path.join(self.root, name)
+        return os.path.join(self.root, name.replace("/", os.sep))
+
+    def name(self, path: str) -> str:
+        return path.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
 
     def ending(self, *suffixes: str) -> list[str]:
         return [name for name in self.others if name.lower().endswith(suffixes)]
 
-    def named(self, *names: str) -> list[str]:
+    def named(self, *basenames: str) -> list[str]:
         """In the order given, and then nearest the root first."""
-        found = [name for name in self.others if base(name).lower() in names]
-        return sorted(found, key=lambda name: (names.index(base(name).lower()), name.count("/")))
 
-    def sized(self, name: str) -> str:
-        if os.path.getsize(path := self.path(name)) > MAX_ANNOTATION_BYTES:
+        def rank(name: str) -> tuple[int, int]:
+            return basenames.index(basename(name).lower()), name.count("/")
+
+        return sorted(
+            (name for name in self.others if basename(name).lower() in basenames), key=rank
+        )
+
+    def path_within_limit(self, name: str) -> str:
+        path = self.path(name)
+        if os.path.getsize(path) > MAX_ANNOTATION_BYTES:
             cause = f"it is larger than the limit of {MAX_ANNOTATION_BYTES >> 20} MiB"
             raise DataProblem(path, cause, "Export the data in parts")
         return path
 
     def text(self, name: str) -> str:
-        return read_text(self.sized(name))
+        return read_text(self.path_within_limit(name))
 
     @cached_property
     def documents(self) -> dict[str, Any]:
@@ -112,7 +133,7 @@ class ExportFolder:
         documents = {}
         for name in self.ending(".json"):
             try:
-                documents[name] = content = json.loads(Path(self.sized(name)).read_bytes())
+                content = json.loads(Path(self.path_within_limit(name)).read_bytes())
             except DataProblem as problem:
                 self.bad_documents.append(problem)
             except (ValueError, RecursionError, OSError) as error:
@@ -121,74 +142,93 @@ class ExportFolder:
             else:
                 if isinstance(content, dict) and "imageData" in content:
                     content["imageData"] = bool(content["imageData"])
+                documents[name] = content
         return documents
 
     @cached_property
-    def _by_base(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for name in self.images:
-            index.setdefault(normal(base(name)).lower(), []).append(name)
-        return index
+    def shared_depth(self) -> int:
+        """How many folders every image is in. Their names tell nothing apart."""
+        return len(os.path.commonprefix([parents(name) for name in self.images]))
 
     @cached_property
-    def _by_upload(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for name in self.images:
-            index.setdefault(_UPLOAD_PREFIX.sub("", _as_uploaded(name)), []).append(name)
-        return index
+    def split_names(self) -> SplitNames:
+        folders = {part for name in self.images + self.others for part in parents(name)}
+        return SplitNames([*folders, *(stem(basename(name)) for name in self.ending(".json"))])
 
-    def _namesakes(self, reference: str) -> list[str]:
-        if same := self._by_base.get(base(reference).lower()):
-            return same
-        ours = _as_uploaded(reference)
-        return [
-            name
-            for name in self._by_upload.get(_UPLOAD_PREFIX.sub("", ours), ())
-            if ours.endswith(_as_uploaded(name)) or _as_uploaded(name).endswith(ours)
-        ]
+    def split_of(self, name: str) -> str | None:
+        """By a file's folders."""
+        return self.split_names.find(*parents(name)[self.shared_depth :])
 
     @cached_property
     def _by_path(self) -> dict[str, str]:
-        return {normal(name): name for name in self.images}
+        return {normalize_path(name): name for name in self.images}
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.images:
+            index[stem(name)].append(name)
+        return dict(index)
+
+    def namesake(self, name: str, reference: str) -> str | None:
+        """The image beside a file, with its stem. Of several, the one like ``reference``."""
+        extension = posixpath.splitext(reference)[1].lower()
+        images = self._by_stem.get(stem(name), [])
+        return max(images, key=lambda image: image.lower().endswith(extension), default=None)
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for path, name in self._by_path.items():
+            for ending in path_endings(path.lower()):
+                index[ending].append(name)
+        return dict(index)
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.images:
+            index[_UPLOAD_PREFIX.sub("", _as_uploaded(name))].append(name)
+        return dict(index)
+
+    def _candidates(self, reference: str) -> Iterator[list[str]]:
+        """Groups of images that ``reference`` may mean, the most alike in their paths first."""
+        for ending in path_endings(reference.lower()):
+            yield self._by_ending.get(ending, [])
+        wanted = _as_uploaded(reference)
+        yield [
+            name
+            for name in self._by_upload_name.get(_UPLOAD_PREFIX.sub("", wanted), ())
+            if wanted.endswith(_as_uploaded(name)) or _as_uploaded(name).endswith(wanted)
+        ]
 
     def find_image(self, reference: str, source: str, split: str | None = None) -> str | None:
         """The image that the annotation file ``source`` means. Its path may be stale."""
-        reference = normal(reference)
-        beside = posixpath.normpath(posixpath.join(posixpath.dirname(normal(source)), reference))
+        reference = normalize_path(reference)
+        source_folder = posixpath.dirname(normalize_path(source))
+        beside = posixpath.normpath(posixpath.join(source_folder, reference))
         if beside in self._by_path:
             return self._by_path[beside]
 
-        def common(first: Iterable[str], second: Iterable[str]) -> int:
-            return len(os.path.commonprefix([list(first), list(second)]))
-
         def fit(name: str) -> tuple:
-            tail = common(normal(name).split("/")[::-1], reference.split("/")[::-1])
-            same_split = split is not None and split == split_named(*parents(name))
-            photo = not {"mask", "masks", "overlays"}.intersection(parents(name))
-            named = any(f"_{part}_" in f"_{stem(base(source))}_" for part in parents(name))
-            return tail, same_split, common(parents(name), parents(source)), named, photo
+            folders = parents(name)
+            return (
+                _common_length(normalize_path(name).split("/")[::-1], reference.split("/")[::-1]),
+                split is not None and split == self.split_names.find(*folders),
+                _common_length(folders, parents(source)),
+                any(f"_{folder}_" in f"_{stem(basename(source))}_" for folder in folders),
+                not {"mask", "masks", "overlays"}.intersection(folders),
+            )
 
-        names = self._namesakes(reference)
-        if split and split == split_named(*parents(reference)):  # another split's is another image
-            names = [name for name in names if self.split_of(name) in (split, None)]
-
-        ranked = sorted(((fit(name), name) for name in names), reverse=True)
-        if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
-            cause = f"{reference!r} may be {ranked[0][1]} or {ranked[1][1]}"
-            raise DataProblem(self.path(source), cause, "Keep one of them")
-        return ranked[0][1] if ranked else None
-
-    def split_of(self, name: str) -> str | None:
-        """By its folders, less those that every image shares, whose names tell nothing apart."""
-        return split_named(*parents(name)[self.shared_depth :])
-
-    @cached_property
-    def shared_depth(self) -> int:
-        return len(os.path.commonprefix([parents(name) for name in self.images]))
-
-
-def boxes_alone(path: str) -> InputError:
-    return InputError(
-        f"{path} has only boxes, and boxes alone are not masks. Outline the objects as polygons or "
-        "brush masks, and export them for segmentation."
-    )
+        states_split = split and split == self.split_names.find(*parents(reference))
+        for names in self._candidates(reference):
+            if states_split:  # a namesake in another split is another image
+                names = [name for name in names if self.split_of(name) in (split, None)]
+            if len(names) > 1:
+                names = sorted(names, key=fit, reverse=True)
+                if fit(names[0]) == fit(names[1]):
+                    cause = f"{reference!r} may be {names[0]} or {names[1]}"
+                    raise DataProblem(self.path(source), cause, "Keep one of them")
+            if names:
+                return names[0]
+        return None

@@ -1,7 +1,6 @@
 """LabelMe: a JSON file for each image. Later shapes lie on top, and Pillow draws them."""
 
 import base64
-import io
 import json
 from functools import partial
 from pathlib import Path
@@ -9,94 +8,104 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmseg_moe.utils.files import atomic_write, cache_folder, text_digest
+from mmseg_moe.utils.cache import cache_folder, file_stamp, keep_in_cache, text_digest
+from mmseg_moe.utils.files import atomic_write
+from mmseg_moe.utils.outputs import is_edited
 
-from ..analysis.sample_stats import file_stamp
+from ..io.masks import Author
 from ..samples import FoundSamples
-from .class_lists import IGNORED, clean, read_class_list
+from .class_lists import IGNORED, clean_name, read_class_list
 from .coco import MODEL_LABELLED
-from .export_folder import ExportFolder, base, stem
-from .shapes import Patch, Shape, ShapeCollector, Size, require_near, vertices
+from .export_folder import ExportFolder, basename
+from .shape_collector import ShapeCollector
+from .shapes import Patch, Shape, Size, paste_png, require_near, vertices
 
-POINTS = {"rectangle": 2, "circle": 2, "polygon": 3, "oriented_rectangle": 4, "mask": 2}
+# The last two are X-AnyLabeling's.
+POLYGON_TYPES = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
+TYPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def _draw(kind: str, points: np.ndarray, size: Size) -> Patch:
+def _draw(method: str, points: np.ndarray, size: Size) -> Patch:
+    """``method`` is one of ``ImageDraw``'s."""
     require_near(points, size)
-    if kind == "circle":
-        radius = np.linalg.norm(points[1] - points[0])
-        points = np.array([points[0] - radius, points[0] + radius])
-    elif kind == "rectangle":
-        points = np.array([points.min(0), points.max(0)])
-    # From column 0, because how Pillow rounds an edge depends on its x.
-    left, top = 0, int(np.clip(np.floor(points[:, 1].min()), 0, size[0] - 1))
-    right, bottom = np.clip(np.ceil(points.max(0)) + 1, (left + 1, top + 1), size[::-1]).astype(int)
-    canvas = Image.new("1", (right - left, bottom - top))
-    method = {"circle": "ellipse", "oriented_rectangle": "polygon"}.get(kind, kind)
-    moved = (points - (left, top)).ravel().tolist()
-    getattr(ImageDraw.Draw(canvas), method)(moved, outline=1, fill=1)
-    return top, left, np.asarray(canvas) != 0
-
-
-def _paste(encoded: str, corner: np.ndarray, size: Size) -> Patch:
-    try:
-        with Image.open(io.BytesIO(base64.b64decode(encoded)), formats=["PNG"]) as image:
-            if image.width > size[1] + 2 or image.height > size[0] + 2:
-                raise ValueError("a mask is larger than its image")
-            return int(corner[1]), int(corner[0]), np.atleast_3d(np.asarray(image))[..., 0] != 0
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ValueError("a mask is not a PNG") from error
+    # The window starts at column 0, because how Pillow rounds an edge depends on its x.
+    top = int(np.clip(np.floor(points[:, 1].min()), 0, size[0] - 1))
+    right, bottom = np.clip(np.ceil(points.max(0)) + 1, (1, top + 1), size[::-1]).astype(int)
+    canvas = Image.new("1", (right, bottom - top))
+    coordinates = (points - (0, top)).ravel().tolist()
+    getattr(ImageDraw.Draw(canvas), method)(coordinates, outline=1, fill=1)
+    return top, 0, np.asarray(canvas) != 0
 
 
 def _shape(entry: dict, layer: int, collector: ShapeCollector) -> Shape | None:
-    kind, points = entry.get("shape_type") or "polygon", vertices(entry["points"])
-    if len(points) < POINTS.get(kind, np.inf):
-        collector.skipped[kind] += 1
+    kind = entry.get("shape_type") or "polygon"
+    points = vertices(entry["points"])
+    if kind in TYPES_WITHOUT_AREA or len(points) < (3 if kind in POLYGON_TYPES else 2):
+        collector.without_area[kind] += 1
         return None
-    name = clean(entry["label"])
-    draw = (
-        partial(_paste, entry["mask"], points[0])
-        if kind == "mask"
-        else partial(_draw, kind, points)
-    )
+    if kind in POLYGON_TYPES:
+        draw = partial(_draw, "polygon", points)
+    elif kind == "rectangle":
+        draw = partial(_draw, "rectangle", np.array([points.min(0), points.max(0)]))
+    elif kind == "circle":
+        radius = np.linalg.norm(points[1] - points[0])
+        draw = partial(_draw, "ellipse", np.array([points[0] - radius, points[0] + radius]))
+    elif kind == "mask":
+        left, top = points[0].round().astype(int).tolist()
+        draw = partial(paste_png, entry["mask"], top, left)
+    else:
+        raise ValueError(f"shapes of the type {kind!r} are not read")
+    name = clean_name(entry["label"])
     return Shape(None if name == IGNORED else name, draw, layer)
 
 
 def _embedded_image(path: str) -> str:
+    """Write it into the cache. It is read by its content, whatever its suffix."""
     image = cache_folder("labelme") / text_digest(file_stamp(path))[:16] / f"{Path(path).stem}.png"
-    if not image.exists():
-        with atomic_write(image) as stream:  # read by its content, whatever its suffix
-            stream.write(base64.b64decode(json.loads(Path(path).read_bytes())["imageData"]))
+
+    def write() -> None:
+        if not image.exists():
+            with atomic_write(image) as stream:
+                stream.write(base64.b64decode(json.loads(Path(path).read_bytes())["imageData"]))
+
+    keep_in_cache(image.parent, write)
     return str(image)
 
 
+def _author(content: dict, path: str) -> Author:
+    """LabelMe keeps our flag and our stamp when a person saves the file again."""
+    if "written_by" in content and is_edited(Path(path)):
+        return Author.CORRECTED
+    return Author.MODEL if (content.get("flags") or {}).get(MODEL_LABELLED) else Author.PERSON
+
+
 def read(folder: ExportFolder) -> FoundSamples | None:
-    files = {n: c for n, c in folder.documents.items() if isinstance(c, dict) and "shapes" in c}
+    files = {
+        name: content
+        for name, content in folder.documents.items()
+        if isinstance(content, dict) and "shapes" in content
+    }
     if not files:
         return None
-    collector, namesakes = (
-        ShapeCollector(folder, "LabelMe"),
-        {stem(name): name for name in folder.images},
-    )
+    collector = ShapeCollector(folder, "LabelMe")
+    embedded_images = {}
+    kinds: set[str] = set()
     for source, content in files.items():
-        with collector.entry(source, "the file"):
-            reference = content.get("imagePath") or base(source)
-            image = namesakes.get(stem(source)) or folder.find_image(reference, source)
-            shapes = [_shape(entry, at, collector) for at, entry in enumerate(content["shapes"])]
+        with collector.parsing(source, "the file"):
+            reference = content.get("imagePath") or basename(source)
+            image = folder.namesake(source, reference) or folder.find_image(reference, source)
+            if image is None and content.get("imageData"):
+                image = source
+                embedded_images[folder.path(source)] = _embedded_image(folder.path(source))
+            entries = content["shapes"]
+            shapes = [_shape(entry, layer, collector) for layer, entry in enumerate(entries)]
+            kinds.update(entry.get("shape_type") for entry in entries)
             size = int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0)
-            predicted = bool((content.get("flags") or {}).get(MODEL_LABELLED))
-            embedded = image is None and content.get("imageData")
-            name = source if embedded else image
-            collector.add(source, reference, name, size, filter(None, shapes), predicted=predicted)
-            if embedded:
-                samples = collector.result.samples
-                samples[-1] = samples[-1]._replace(image=_embedded_image(folder.path(source)))
-    entries = (
-        e for content in files.values() for e in content["shapes"] or () if isinstance(e, dict)
-    )
-    if {entry.get("shape_type") for entry in entries} == {"rectangle"}:
-        collector.result.notes.append(
-            "Every shape is a box, and boxes alone are not masks: the model will learn "
-            "to draw boxes"
-        )
-    return collector.finish(read_class_list(folder)[0] or ())
+            author = _author(content, folder.path(source))
+            collector.add(source, reference, image, filter(None, shapes), size=size, author=author)
+    class_list = read_class_list(folder)
+    found = collector.finish(class_list.names if class_list else ())
+    found.samples = [s._replace(image=embedded_images.get(s.image, s.image)) for s in found.samples]
+    if kinds == {"rectangle"}:
+        found.notes.append("Every shape is a box, so the model will learn to draw boxes")
+    return found

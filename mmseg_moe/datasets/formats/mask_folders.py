@@ -7,256 +7,280 @@ from typing import NamedTuple
 
 from mmseg_moe.utils.errors import InputError
 
-from ..io.masks import MaskFile
-from ..paired_folders import listed_names
-from ..problems import DataProblem, note_about
+from ..io.masks import MaskFile, read_raw_mask
+from ..problems import DataProblem
 from ..samples import FoundSamples, Sample
 from .class_lists import read_class_list
-from .export_folder import SPLITS, ExportFolder, base, parents, split_named, stem, words
-from .shapes import many_unmatched
+from .export_folder import ExportFolder, basename, parents, stem
+from .split_names import IMAGE_WORDS, MASK_WORDS, SPLITS, words
 
-# Where several folders fit equally, the one with the earlier word is taken.
-IMAGE_WORDS = (
-    "images",
-    "img",
-    "imgs",
-    "image",
-    "photos",
-    "rgb",
-    "frames",
-    "raw",
-    "input",
-    "inputs",
-)
-MASK_WORDS = (
-    "masks", "ann", "annotations", "labels", "segmentation", "mask", "label", "annotation", "annot",
-    "anno", "gt", "gts", "seg", "segs", "segmentations", "truth", "groundtruth", "semantic",
-    "target", "targets", "trimaps",
-)  # fmt: skip
+JPEG_SUFFIXES = (".jpg", ".jpeg")
+MAX_PATTERNS = 24  # of each side, the commonest first
+PROBED_FILES = 4
 # Other renderings of the same labels.
 _RENDERINGS = re.compile("colou?r|instance|object|vis|viz|overlay|preview|panoptic|watershed")
 # Under images/ or masks/, these name a subset.
-_VAGUE = ("target", "targets", "input", "inputs", "raw", "frames", "rgb", "semantic")
-_PREFERRED = ("labelTrainIds", "labelIds")
-_LISTS = ("splits", "imagesets/segmentation")
+_VAGUE_WORDS = ("target", "targets", "input", "inputs", "raw", "frames", "rgb", "semantic")
+_PREFERRED_SUFFIXES = ("labelTrainIds", "labelIds")
 
 
-class _Kind(NamedTuple):
-    """What the files of one side have in common: a role folder, and a suffix or prefix."""
+class _Place(NamedTuple):
+    """What a file's folders say of it.
 
-    folder: str
-    before: str
-    after: str
+    Attributes:
+        role: The words of the folder that holds images or masks, such as "masks".
+        subfolders: Its other folders, less the split's.
+    """
+
+    is_mask: bool
+    role: str
+    split: str | None
+    subfolders: tuple[str, ...]
+
+
+class _Pattern(NamedTuple):
+    """What the images, or the masks, have in common: a role folder, and a prefix or a suffix."""
+
+    role: str
+    prefix: str
+    suffix: str
 
     def __str__(self) -> str:
-        return f"{self.folder}/{self.before}*{self.after}".lstrip("/")
+        return f"{self.role}/{self.prefix}*{self.suffix}".lstrip("/")
 
 
-def _folder_words(part: str) -> list[str]:
-    return words(re.sub(r"(?<=[a-z])annot$", "_annot", part))  # SegNet's trainannot
+class _Key(NamedTuple):
+    """What an image and its mask share."""
+
+    split: str | None
+    subfolders: tuple[str, ...]
+    core: str
 
 
-def _role(folder: ExportFolder, name: str) -> tuple[bool | None, str, tuple]:
-    """Whether its folders say that it is a mask, the folder that says so, and the others."""
+class _Pairing(NamedTuple):
+    """The images and the masks that have each key, under one pair of patterns."""
+
+    image_pattern: _Pattern
+    mask_pattern: _Pattern
+    pairs: dict[_Key, tuple[list[str], list[str]]]
+
+    @property
+    def is_rendering(self) -> bool:
+        return bool(_RENDERINGS.search(str(self.mask_pattern).lower()))
+
+    @property
+    def word_ranks(self) -> tuple:
+        return _rank(self.image_pattern, IMAGE_WORDS), _rank(self.mask_pattern, MASK_WORDS)
+
+
+def _rank(pattern: _Pattern, known: Sequence[str]) -> tuple[int, int, int]:
+    role = pattern.role.split()
+    word_rank = min((known.index(word) for word in role if word in known), default=len(known))
+    preferred = [pattern.suffix.endswith(suffix) for suffix in _PREFERRED_SUFFIXES]
+    return word_rank, len(role), [*preferred, True].index(True)
+
+
+def _place(folder: ExportFolder, name: str) -> _Place:
     parts = parents(name)[folder.shared_depth :]
-    split = split_named(*("_".join(_folder_words(part)) for part in parts))
-    for at in sorted(reversed(range(len(parts))), key=lambda at: parts[at].lower() in _VAGUE):
-        own = [word for word in _folder_words(parts[at]) if word not in SPLITS]
-        is_mask = any(word in MASK_WORDS for word in own)
-        if is_mask or any(word in IMAGE_WORDS for word in own):
-            rest = [p for p in parts[:at] + parts[at + 1 :] if p.lower() not in SPLITS]
-            return is_mask, " ".join(own), (split, *rest)
-    rest = [part for part in parts if part.lower() not in SPLITS]
-    return None, "", (split, *rest)
+    split = folder.split_of(name)
+    innermost_first = reversed(range(len(parts)))
+    for index in sorted(innermost_first, key=lambda index: parts[index].lower() in _VAGUE_WORDS):
+        role = [word for word in words(parts[index]) if word not in SPLITS]
+        is_mask = any(word in MASK_WORDS for word in role)
+        if is_mask or any(word in IMAGE_WORDS for word in role):
+            others = parts[:index] + parts[index + 1 :]
+            subfolders = tuple(part for part in others if part.lower() not in SPLITS)
+            return _Place(is_mask, " ".join(role), split, subfolders)
+    return _Place(False, "", split, tuple(part for part in parts if part.lower() not in SPLITS))
 
 
-def _readings(name: str) -> Iterator[tuple[str, str, str]]:
-    """Each way to take a prefix or a suffix off a file's name."""
-    text = stem(base(name))
+def _name_parts(name: str) -> Iterator[tuple[str, str, str]]:
+    """Each way to cut a file's name into a prefix, a core and a suffix."""
+    text = stem(basename(name))
     yield "", text, ""
-    for cut in [match.start() for match in re.finditer(r"[_\-. ]+|(?<=\d)(?=[A-Za-z]+$)", text)][
-        -3:
-    ]:
+    cuts = [match.start() for match in re.finditer(r"[_\-. ]+|(?<=\d)(?=[A-Za-z]+$)", text)]
+    for cut in cuts[-3:]:
         if cut and re.search(r"[^\W\d_]", text[cut:]) and len(text) - cut < 32:
             yield "", text[:cut], text[cut:]
-    if (match := re.match(r"[A-Za-z]+[_\-. ]?(?=.)", text)) and match[0].strip("_-. ").lower() in (
-        *IMAGE_WORDS,
-        *MASK_WORDS,
-    ):
-        yield match[0], text[match.end() :], ""
+    prefix = re.match(r"[A-Za-z]+[_\-. ]?(?=.)", text)
+    if prefix and prefix[0].strip("_-. ").lower() in (*IMAGE_WORDS, *MASK_WORDS):
+        yield prefix[0], text[prefix.end() :], ""
 
 
-def _masks_among(folder: ExportFolder) -> list[str]:
-    """By their folders, or else by their names, or else by sitting beside a namesake."""
-    if masks := [name for name in folder.images if _role(folder, name)[0]]:
+def _is_named_as_mask(name: str) -> bool:
+    affixes = (prefix + suffix for prefix, _, suffix in _name_parts(name))
+    return any(word in MASK_WORDS for affix in affixes for word in words(affix))
+
+
+def _masks_beside_photos(folder: ExportFolder) -> list[str]:
+    photos = {stem(name) for name in folder.images if name.lower().endswith(JPEG_SUFFIXES)}
+    masks = []
+    for name in folder.images:
+        if name.lower().endswith((".png", ".bmp", ".tif", ".tiff")):
+            place = stem(name).removesuffix(stem(basename(name)))
+            if any(place + core in photos for _, core, _ in _name_parts(name)):
+                masks.append(name)
+    return masks
+
+
+def _count_values(folder: ExportFolder, names: Sequence[str]) -> float:
+    try:
+        return max(len(read_raw_mask(folder.path(name)).used) for name in names[:PROBED_FILES])
+    except DataProblem:  # it has as many values as a photo
+        return float("inf")
+
+
+def _masks_by_content(folder: ExportFolder) -> list[str]:
+    """Where namesakes have two lossless extensions, the kind with far fewer values is the masks."""
+    by_stem = defaultdict(list)
+    for name in folder.images:
+        by_stem[stem(name)].append(name)
+    by_extension = defaultdict(list)
+    for names in by_stem.values():
+        if len(names) == 2:
+            for name in names:
+                by_extension[name.rpartition(".")[2].lower()].append(name)
+    if len(by_extension) != 2:
+        return []
+    (few, masks), (many, _) = sorted(
+        (_count_values(folder, names), names) for names in by_extension.values()
+    )
+    return masks if 2 * few < many else []
+
+
+def _find_masks(folder: ExportFolder) -> list[str]:
+    """By their folders, or else by their names, or else by lying beside a namesake."""
+    masks = [name for name in folder.images if _place(folder, name).is_mask]
+    if masks:
         return masks
-    photos = {stem(name) for name in folder.images if name.lower().endswith((".jpg", ".jpeg"))}
-
-    def tagged(name: str) -> bool:
-        tags = (words(before + after) for before, _, after in _readings(name))
-        return any(word in MASK_WORDS for tag in tags for word in tag)
-
-    def beside_photo(name: str) -> bool:
-        place = stem(name).removesuffix(stem(base(name)))
-        lossless = name.lower().endswith((".png", ".bmp", ".tif", ".tiff"))
-        return lossless and any(place + core in photos for _, core, _ in _readings(name))
-
     if folder.mask_suffix:
         return [name for name in folder.images if stem(name).endswith(folder.mask_suffix)]
-    masks = list(filter(tagged, folder.images)) or list(filter(beside_photo, folder.images))
+    masks = list(filter(_is_named_as_mask, folder.images))
+    masks = masks or _masks_beside_photos(folder) or _masks_by_content(folder)
     return masks if len(masks) < len(folder.images) else []
 
 
-def _by_kind(
-    folder: ExportFolder, names: Sequence[str], loose: bool
-) -> dict[_Kind, dict[tuple, list[str]]]:
-    """``loose`` goes by the split and the name alone, for folders whose names say nothing."""
-    kinds: dict[_Kind, dict] = defaultdict(lambda: defaultdict(list))
+def _by_pattern(
+    folder: ExportFolder, names: Sequence[str], ignore_subfolders: bool
+) -> dict[_Pattern, dict[_Key, list[str]]]:
+    patterns: dict[_Pattern, dict[_Key, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in names:
-        _, role, place = _role(folder, name)
-        if loose:
-            role, place = role or "".join(place[1:2]), place[:1]
-        for before, core, after in _readings(name):
-            kinds[_Kind(role, before, after)][(*place, core)].append(name)
-    return dict(sorted(kinds.items(), key=lambda item: -len(item[1]))[:24])
+        _, role, split, subfolders = _place(folder, name)
+        if ignore_subfolders:
+            role = role or "".join(subfolders[:1])
+            subfolders = ()
+        for prefix, core, suffix in _name_parts(name):
+            patterns[_Pattern(role, prefix, suffix)][_Key(split, subfolders, core)].append(name)
+    return dict(sorted(patterns.items(), key=lambda item: -len(item[1]))[:MAX_PATTERNS])
 
 
-def _rank(kind: _Kind, known: Sequence[str]) -> tuple:
-    folder = min((known.index(word) for word in kind.folder.split() if word in known), default=99)
-    preferred = next((at for at, end in enumerate(_PREFERRED) if kind.after.endswith(end)), 9)
-    return folder, len(kind.folder.split()), preferred
+def _pairings(
+    folder: ExportFolder, images: list[str], masks: list[str], ignore_subfolders: bool
+) -> list[_Pairing]:
+    pairings = []
+    mask_patterns = _by_pattern(folder, masks, ignore_subfolders)
+    for image_pattern, by_image in _by_pattern(folder, images, ignore_subfolders).items():
+        for mask_pattern, by_mask in mask_patterns.items():
+            pairs = {key: (by_image[key], by_mask[key]) for key in by_image if key in by_mask}
+            if pairs and mask_pattern.suffix.endswith(folder.mask_suffix):
+                pairings.append(_Pairing(image_pattern, mask_pattern, pairs))
+    return pairings
 
 
-def _match(
-    folder: ExportFolder, images: list[str], masks: list[str]
-) -> dict[tuple, tuple[list, list]]:
-    """The pairs under the naming rule that gives the most."""
-    options = []
-    for loose in (False, True):
-        image_kinds, mask_kinds = (_by_kind(folder, names, loose) for names in (images, masks))
-        for image_kind, by_image in image_kinds.items():
-            for mask_kind, by_mask in mask_kinds.items():
-                if folder.mask_suffix and not mask_kind.after.endswith(folder.mask_suffix):
-                    continue
-                if pairs := {
-                    key: (by_image[key], by_mask[key]) for key in by_image if key in by_mask
-                }:
-                    rendering = bool(_RENDERINGS.search(str(mask_kind).lower()))
-                    ranks = _rank(image_kind, IMAGE_WORDS), _rank(mask_kind, MASK_WORDS)
-                    options.append(((rendering, -len(pairs), *ranks), image_kind, mask_kind, pairs))
-        if options:
-            break
-    if not options:
-        return {}
-    (rank, image_kind, mask_kind, pairs), *others = sorted(options, key=lambda option: option[0])
-    chosen = {files[0][0]: files[1][0] for files in pairs.values()}
-    owners = set(chosen.values())
-    for other_rank, other_images, other_masks, other_pairs in others:
-        rivals = [(image[0], mask[0]) for image, mask in other_pairs.values()]
-        if (other_rank[0], *other_rank[2:]) != (rank[0], *rank[2:]):
-            continue
-        if any(image in chosen and mask not in owners for image, mask in rivals):
-            raise InputError(
-                f"{folder.root}: images have masks both as {mask_kind} and as {other_masks}. Pick "
-                "one with --mask-suffix, or merge them into one mask with a value for each class."
-            )
-        if any(mask in owners and image not in chosen for image, mask in rivals):
-            raise InputError(
-                f"{folder.root}: the masks fit both {image_kind} and {other_images}. Pick one "
-                "folder with --images, or stack the two as bands of one TIFF."
-            )
-    return pairs
-
-
-def _apply_lists(folder: ExportFolder, found: FoundSamples) -> None:
-    lists: dict[str, str] = {}
-    for name in folder.ending(".txt"):
-        place = "/".join(parents(name)).lower()
-        if (name.count("/") <= folder.shared_depth or place.endswith(_LISTS)) and (
-            split := SPLITS.get(stem(base(name)).lower())
-        ):
-            lists.setdefault(split, folder.path(name))
-    if not lists or len({sample.split for sample in found.samples}) > 1:
+def _refuse_rival(folder: ExportFolder, best: _Pairing, rival: _Pairing) -> None:
+    """An equally good rule that gives the same images other masks, or the reverse."""
+    if (rival.is_rendering, rival.word_ranks) != (best.is_rendering, best.word_ranks):
         return
-    known: dict[str, int | None] = {stem(base(image)): None for image in found.unlabelled}
-    for index, sample in enumerate(found.samples):
-        parts = sample.name.split("/")
-        known.update({"/".join(parts[at:]): index for at in range(len(parts))})
-    listed: dict[int, str] = {}
-    for split, path in sorted(lists.items(), key=lambda item: item[0] != "train"):
-        names = listed_names(path, known, "", found.problems, must_exist=split != "test")
-        indices = [at for name in names if (at := known[name]) is not None]
-        again = [found.samples[at].name for at in indices if at in listed]
-        found.notes += note_about(
-            again, f"image(s) are in two split lists, and are left out of {split}"
+    chosen = {images[0]: masks[0] for images, masks in best.pairs.values()}
+    taken_masks = set(chosen.values())
+    others = [(images[0], masks[0]) for images, masks in rival.pairs.values()]
+    same_images = rival.image_pattern == best.image_pattern
+    if same_images and any(image in chosen and mask not in taken_masks for image, mask in others):
+        raise InputError(
+            f"{folder.root}: images have masks both as {best.mask_pattern} and as "
+            f"{rival.mask_pattern}. Pick one with --mask-suffix, or merge them into one mask with "
+            "a value for each class."
         )
-        listed = {**dict.fromkeys(indices, split), **listed}
-    if "train" not in lists:
-        listed = {**dict.fromkeys(range(len(found.samples)), "train"), **listed}
-    unlisted = [sample.image for at, sample in enumerate(found.samples) if at not in listed]
-    found.notes += note_about(unlisted, "pair(s) are in no split list, and are left out")
-    found.samples = [found.samples[at]._replace(split=listed[at]) for at in sorted(listed)]
+    same_masks = rival.mask_pattern == best.mask_pattern
+    if same_masks and any(mask in taken_masks and image not in chosen for image, mask in others):
+        raise InputError(
+            f"{folder.root}: the masks fit both {best.image_pattern} and {rival.image_pattern}. "
+            "Pick one folder with --images, or stack the two as bands of one TIFF."
+        )
 
 
-def pair_up(folder: ExportFolder, images: list[str], masks: list[str], format: str) -> FoundSamples:
-    found = FoundSamples(format=format)
+def _best_pairs(
+    folder: ExportFolder, images: list[str], masks: list[str]
+) -> dict[_Key, tuple[list[str], list[str]]]:
+    """The pairs under the naming rule that gives the most."""
+    pairings = _pairings(folder, images, masks, ignore_subfolders=False)
+    pairings = pairings or _pairings(folder, images, masks, ignore_subfolders=True)
+    if not pairings:
+        return {}
+    pairings.sort(
+        key=lambda pairing: (pairing.is_rendering, -len(pairing.pairs), pairing.word_ranks)
+    )
+    for rival in pairings[1:]:
+        _refuse_rival(folder, pairings[0], rival)
+    return pairings[0].pairs
+
+
+def _differs_by_a_role_word(name: str, core: str) -> bool:
+    rest = stem(basename(name)).replace(core, "", 1)
+    role_words = (*IMAGE_WORDS, *MASK_WORDS)
+    return not re.search(r"\d", rest) and all(word in role_words for word in words(rest))
+
+
+def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundSamples:
+    found = FoundSamples()
     if folder.image_folder:
         images = [name for name in images if f"/{folder.image_folder.strip('/')}/" in f"/{name}"]
-    cores: set[tuple] = set()
-    pairs = _match(folder, images, masks)
+    paired: set[tuple[str | None, str]] = set()
+    pairs = _best_pairs(folder, images, masks)
     while pairs:
-        for key, sides in pairs.items():
-            if twins := next((names for names in sides if len(names) > 1), None):
+        taken: set[str] = set()
+        for key, (own_images, own_masks) in pairs.items():
+            paired.add((key.split, key.core))
+            taken.update(own_images, own_masks)
+            twins = max(own_images, own_masks, key=len)
+            if len(twins) > 1:
                 cause = f"{twins[1]} has the same name, so the pairing is ambiguous"
-                found.problems.append(
-                    DataProblem(folder.path(twins[0]), cause, "Rename or remove one")
-                )
-                continue
-            image, mask = sides[0][0], MaskFile(folder.path(sides[1][0]))
-            found.samples.append(Sample(stem(image), folder.path(image), mask, key[0]))
-        cores.update((key[0], key[-1]) for key in pairs)
-        taken = {name for sides in pairs.values() for names in sides for name in names}
-        images, masks = ([name for name in names if name not in taken] for names in (images, masks))
-        # What is left may follow another rule, if its names differ only by a plain word.
+                remedy = "Rename or remove one"
+                found.problems.append(DataProblem(folder.path(twins[0]), cause, remedy))
+            else:
+                image = own_images[0]
+                label = MaskFile(folder.path(own_masks[0]))
+                found.samples.append(Sample(stem(image), folder.path(image), label, key.split))
+        images = [name for name in images if name not in taken]
+        masks = [name for name in masks if name not in taken]
+        # What is left may follow another rule, if its names differ only by a word such as "mask".
         pairs = {
             key: sides
-            for key, sides in _match(folder, images, masks).items()
-            if (key[0], key[-1]) not in cores
-            and all(_differs_plainly(n[0], key[-1]) for n in sides)
+            for key, sides in _best_pairs(folder, images, masks).items()
+            if (key.split, key.core) not in paired
+            and all(_differs_by_a_role_word(names[0], key.core) for names in sides)
         }
 
-    def is_other_version(name: str) -> bool:
-        split = _role(folder, name)[2][0]
-        return any((split, core) in cores for _, core, _ in _readings(name))
-
-    versions = [name for name in masks if is_other_version(name)]
-    orphans = [folder.path(name) for name in masks if not is_other_version(name)]
+    remedy = "Add the images"
+    if images:
+        remedy = f"Name them alike: {basename(images[0])} is one of the images that have no mask"
+    for name in masks:
+        split = folder.split_of(name)
+        if any((split, core) in paired for _, core, _ in _name_parts(name)):
+            found.left_out[folder.path(name)] = "are other renderings of the labels"
+        else:
+            found.orphans.append(DataProblem(folder.path(name), "no image has its name", remedy))
     found.samples.sort(key=lambda sample: sample.name)
-    found.unlabelled = [folder.path(name) for name in images]
-    found.notes += note_about(versions, "other version(s) of the masks are left out")
-    if not found.samples or many_unmatched(found, len(orphans)):
-        cause = "no image has its name, and images have no mask"
-        remedy = (
-            f"Name them alike: {base(images[0])} is one of those images"
-            if images
-            else "Add the images"
-        )
-        found.problems += [DataProblem(path, cause, remedy) for path in orphans]
-    found.notes += note_about(orphans, "mask(s) have no image, and are left out")
-    _apply_lists(folder, found)
-    found.classes, found.values = read_class_list(folder)
+    found.class_list = read_class_list(folder)
     return found
 
 
-def _differs_plainly(name: str, core: str) -> bool:
-    rest = stem(base(name)).replace(core, "", 1)
-    return not re.search(r"\d", rest) and all(w in (*IMAGE_WORDS, *MASK_WORDS) for w in words(rest))
-
-
 def read(folder: ExportFolder) -> FoundSamples | None:
-    masks = _masks_among(folder)
+    masks = _find_masks(folder)
+    if not masks:
+        return None
     places = (name.split("/", folder.shared_depth)[-1].lower() for name in masks)
-    if not masks or any("panoptic" in place for place in places):
+    if any("panoptic" in place for place in places):  # their values are segments, not classes
         return None
     chosen = set(masks)
-    return pair_up(folder, [n for n in folder.images if n not in chosen], masks, "images and masks")
+    return pair_up(folder, [name for name in folder.images if name not in chosen], masks)

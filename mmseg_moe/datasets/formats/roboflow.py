@@ -10,4 +10,6 @@ def read(folder: ExportFolder) -> FoundSamples | None:
     if not masks or not folder.named("_classes.csv"):
         return None
     images = [name for name in folder.images if not name.endswith("_mask.png")]
-    return pair_up(folder, images, masks, "Roboflow masks")
+    found = pair_up(folder, images, masks)
+    found.format = "Roboflow masks"
+    return found

@@ -1,20 +1,20 @@
-"""Labels that are drawn from shapes, and what the formats made of shapes share."""
+"""Labels that are drawn from shapes."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+import base64
+import io
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 from pycocotools import mask as coco_mask
 
-from ..class_mapping import BACKGROUND, is_background
-from ..io.masks import IGNORE_INDEX, RawMask, count_codes
-from ..paired_folders import normal
-from ..problems import DataProblem, note_about
-from ..samples import FoundSamples, Sample
-from .export_folder import ExportFolder, parents, reporting_malformed, split_named, stem
+from ..class_names import BACKGROUND
+from ..io.masks import Author, RawMask, count_codes
+from ..problems import DataProblem
+from .export_folder import reporting_malformed
 
 MAX_VERTICES = 100_000  # of one shape
 MAX_OUTLINE = 10_000_000  # pixels; pycocotools holds five points for each
@@ -63,9 +63,10 @@ def polygon(*rings: np.ndarray, relative: bool = False) -> Callable[[Size], Patc
     return partial(_fill, rings, relative) if rings else None
 
 
-def turned(points: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
+def rotated(points: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
     """Clockwise on the screen."""
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
 
 
@@ -78,11 +79,25 @@ def ellipse_points(centre: np.ndarray, radii: Sequence[float]) -> np.ndarray:
     return vertices(centre + np.stack([np.cos(angles), np.sin(angles)], 1) * radii)
 
 
+def paste_png(encoded: str, top: int, left: int, size: Size) -> Patch:
+    """A mask in a base64 PNG: what is opaque if it has transparency, or else what is not black."""
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(encoded)), formats=["PNG"]) as image:
+            if image.width > size[1] + 2 or image.height > size[0] + 2:
+                raise ValueError("a mask is larger than its image")
+            bands = np.atleast_3d(np.asarray(image))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ValueError("a mask is not a PNG") from error
+    has_transparency = bands.shape[2] in (2, 4) and bands[..., -1].min() == 0
+    return top, left, bands[..., -1 if has_transparency else 0] != 0
+
+
 def _trim(patch: Patch, size: Size) -> Patch:
     """Down to the covered pixels that are inside the image, so that many shapes fit in memory."""
     top, left, covered = patch
     covered = covered[max(-top, 0) : max(size[0] - top, 0), max(-left, 0) : max(size[1] - left, 0)]
-    rows, columns = np.flatnonzero(covered.any(1)), np.flatnonzero(covered.any(0))
+    rows = np.flatnonzero(covered.any(1))
+    columns = np.flatnonzero(covered.any(0))
     if not len(rows):
         return 0, 0, np.zeros((0, 0), bool)
     covered = covered[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy()
@@ -91,18 +106,33 @@ def _trim(patch: Patch, size: Size) -> Patch:
 
 @dataclass(frozen=True)
 class ShapeLabel:
-    """One image's shapes. ``size`` is the image's, if the annotation file states it."""
+    """One image's shapes.
+
+    Attributes:
+        path: The annotation file. It is empty where the format takes a missing file for no shapes.
+        image: The image's name in the folder.
+        size: The image's height and width, if the annotation file states them.
+    """
 
     path: str
-    part: str
+    image: str
     size: Size | None
     shapes: Sequence[Shape]
-    predicted: bool = False
+    made_by: Author = Author.PERSON
+
+    @property
+    def cache_key(self) -> tuple:
+        # In YOLO, the names come from another file.
+        return self.image, [shape.name for shape in self.shapes]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.shapes
 
     def read(self, size: Size, exif: str) -> RawMask:
         if self.size and self.size != tuple(size):
             stated, real = (f"{s[1]}×{s[0]}" for s in (self.size, size))
-            cause = f"it has {self.part!r} as {stated}, and that image is {real}"
+            cause = f"it has {self.image!r} as {stated}, and that image is {real}"
             raise DataProblem(self.path, cause, "Export the images with their labels")
         names = list(dict.fromkeys([BACKGROUND, *(shape.name for shape in self.shapes)]))
         codes = np.zeros(size, np.uint8 if len(names) <= 256 else np.uint16)
@@ -110,7 +140,7 @@ class ShapeLabel:
         layers = {layer: rank for rank, layer in enumerate(sorted({s.layer for s in self.shapes}))}
         ranks = np.zeros(size, np.uint32 if (len(layers) + 1) * codes.size < 2**32 else np.uint64)
         faults: list[DataProblem] = []
-        with reporting_malformed(self.path, f"a shape of {self.part!r}", faults):
+        with reporting_malformed(self.path, f"a shape of {self.image!r}", faults):
             for shape in self.shapes:
                 top, left, covered = _trim(shape.draw(size), size)
                 window = np.s_[top : top + covered.shape[0], left : left + covered.shape[1]]
@@ -123,99 +153,9 @@ class ShapeLabel:
         used, counts = count_codes(codes)
         return RawMask(self.path, "shapes", codes, used, counts, None, [], [names[c] for c in used])
 
-    def drawn_upright(self, size: Size, turn: int) -> bool:
+    def drawn_upright(self, size: Size, orientation: int) -> bool:
         """Labelling tools show images upright, so only the stated size can say otherwise."""
-        return not (turn >= 5 and size[0] != size[1] and self.size == tuple(size))
+        return not (orientation >= 5 and size[0] != size[1] and self.size == tuple(size))
 
-    def is_prediction(self) -> bool:
-        return self.predicted
-
-
-class ShapeCollector:
-    """Gathers one format's drawings into ``FoundSamples``."""
-
-    def __init__(self, folder: ExportFolder, format: str) -> None:
-        self.folder, self.result = folder, FoundSamples(format=format)
-        self.skipped: Counter = Counter()  # shapes without an area, by their kind
-        self._taken: dict[str, tuple[str, str]] = {}  # an image's source, and its name there
-        self._absent: list[tuple[str, str]] = []
-
-    def entry(self, source: str, where: str) -> Any:
-        return reporting_malformed(self.folder.path(source), where, self.result.problems)
-
-    def add(
-        self,
-        source: str,
-        reference: str,
-        image: str | None,
-        size: Size | None,
-        shapes: Iterable[Shape],
-        split: str | None = None,
-        predicted: bool = False,
-    ) -> None:
-        path = self.folder.path(source)
-        if image is None:
-            self._absent.append((path, reference))
-            return
-        if image in self._taken:
-            cause = f"it labels {image!r}, which {self._taken[image][0]} has labelled already"
-            raise DataProblem(path, cause, "Keep one set of labels for each image")
-        self._taken[image] = source, reference
-        size = size if size and all(size) else None
-        drawing = ShapeLabel(path, image, size, tuple(shapes), predicted)
-        self.result.samples.append(Sample(stem(image), self.folder.path(image), drawing, split))
-
-    def _release_namesakes(self) -> None:
-        """A file whose folders are right elsewhere does not mean ``a/1.jpg`` by ``b/1.jpg``."""
-
-        def folder_of(name: str) -> str:
-            return "".join(parents(normal(name).lower())[-1:]).strip(".")
-
-        places = {i: (s, folder_of(i), folder_of(name)) for i, (s, name) in self._taken.items()}
-        right = {(source, own) for source, own, said in places.values() if own == said}
-        for image, (source, own, said) in places.items():
-            moved = own == said or not (own and said) or split_named(own)
-            if not moved and right & {(source, own), (source, said)}:
-                self._absent.append((self.folder.path(source), self._taken.pop(image)[1]))
-        self.result.samples = [s for s in self.result.samples if s.label.part in self._taken]  # type: ignore[union-attr]
-
-    def finish(self, declared: Iterable[str]) -> FoundSamples:
-        """``declared`` has the format's own list of classes, in its order."""
-        self._release_namesakes()
-        result = self.result
-        # The labels' word on the split beats a folder's name, where it tells images apart.
-        telling = len({sample.split for sample in result.samples} - {None}) > 1
-        result.samples = [
-            sample
-            if telling and sample.split
-            else sample._replace(split=self.folder.split_of(sample.label.part) or sample.split)  # type: ignore[union-attr]
-            for sample in result.samples
-        ]
-        result.unlabelled += [
-            self.folder.path(n) for n in self.folder.images if n not in self._taken
-        ]
-        absent = [reference for _, reference in self._absent]
-        if absent and (not result.samples or many_unmatched(result, len(absent))):
-            remedy = "Put the images in the same folder or zip as their labels, under their names"
-            result.problems += [
-                DataProblem(path, f"its image {name!r} is not in the data", remedy)
-                for path, name in self._absent
-            ]
-        result.notes += note_about(
-            absent, "labelled image(s) are not in the data, and are left out"
-        )
-        if self.skipped:
-            kinds = ", ".join(f"{count} {kind}" for kind, count in self.skipped.items())
-            result.notes.append(f"Shapes without an area are left out: {kinds}")
-        used = {shape.name for s in result.samples for shape in s.label.shapes} - {None}  # type: ignore[union-attr]
-        names = list(dict.fromkeys([*declared, *sorted(used)]))
-        if len(names) >= IGNORE_INDEX:
-            names = [name for name in names if name in used]
-        result.values = [BACKGROUND] * (BACKGROUND not in names) + names  # type: ignore[assignment, operator]
-        result.classes = [BACKGROUND if is_background(str(n)) else str(n) for n in result.values]
-        return result
-
-
-def many_unmatched(found: FoundSamples, labels: int) -> bool:
-    """Leftovers on both sides mean that names differ, not that some data is unlabelled."""
-    return min(labels, len(found.unlabelled)) >= max(2, 0.05 * (labels + len(found.samples)))
+    def author(self) -> Author:
+        return self.made_by

@@ -2,29 +2,31 @@
 
 import posixpath
 
-from ..class_mapping import BACKGROUND
+from ..class_names import BACKGROUND
+from ..io.file_listing import normalize_path
 from ..io.masks import IGNORE_INDEX, MaskFile
-from ..paired_folders import normal
-from ..problems import note_about
-from ..samples import FoundSamples, Sample
+from ..problems import DataProblem
+from ..samples import ClassList, FoundSamples, Sample
 from .data_yaml import class_names, read_settings, stated_splits
-from .export_folder import ExportFolder, parents, reporting_malformed, split_named, stem
+from .export_folder import ExportFolder, reporting_malformed, stem
 
 _IGNORED = ("ignore_label", str(IGNORE_INDEX), "", "~", "null")
 
 
-def _apply_mapping(found: FoundSamples, names: dict[int, str], mapping: dict) -> None:
-    """A value that the mapping leaves out is its own class's."""
+def _class_list(names: dict[int, str], mapping: dict) -> ClassList:
+    """A value that ``label_mapping`` leaves out is its own class's."""
     targets = {number: number for number in names}
-    targets.update(
-        {int(v): IGNORE_INDEX if to in _IGNORED else int(to) for v, to in mapping.items()}
+    for value, target in mapping.items():
+        targets[int(value)] = IGNORE_INDEX if target in _IGNORED else int(target)
+    unknown = set(targets.values()) - {*names, IGNORE_INDEX}
+    if unknown:
+        raise ValueError(f"names has no class {min(unknown)}")
+    pairs = sorted((target, value) for value, target in targets.items() if value >= 0)
+    return ClassList(
+        names=[names[target] for target, _ in pairs if target != IGNORE_INDEX],
+        values=[value for target, value in pairs if target != IGNORE_INDEX],
+        ignored_values=[value for target, value in pairs if target == IGNORE_INDEX],
     )
-    if strangers := set(targets.values()) - {*names, IGNORE_INDEX}:
-        raise ValueError(f"names has no class {min(strangers)}")
-    pairs = sorted((to, value) for value, to in targets.items() if value >= 0)
-    found.void = [value for to, value in pairs if to == IGNORE_INDEX]
-    found.values = [value for to, value in pairs if to != IGNORE_INDEX]
-    found.classes = [names[to] for to, _ in pairs if to != IGNORE_INDEX]
 
 
 def _mask_stem(image: str, masks_dir: str) -> str | None:
@@ -33,28 +35,32 @@ def _mask_stem(image: str, masks_dir: str) -> str | None:
 
 
 def read(folder: ExportFolder) -> FoundSamples | None:
-    source, settings = read_settings(folder)
-    masks = {stem(n): n for n in folder.images if not n.lower().endswith((".jpg", ".jpeg"))}
-    masks_dir = normal(str(settings.get("masks_dir", ""))).strip("/")
-    wanted = {name: key for name in folder.images if (key := _mask_stem(name, masks_dir))}
-    if not masks_dir or masks.keys().isdisjoint(wanted.values()):
+    if not any("masks_dir" in folder.text(name) for name in folder.ending(".yaml", ".yml")):
         return None
-    found, splits = FoundSamples(format="YOLO masks"), stated_splits(folder, source, settings)
-    for image, key in wanted.items():
-        if key in masks:
-            split, label = splits.get(image), MaskFile(folder.path(masks[key]))
-            split = split or split_named(*parents(image)[folder.shared_depth :])
+    source, settings = read_settings(folder)
+    masks_dir = normalize_path(str(settings.get("masks_dir", ""))).strip("/")
+    lossless = (name for name in folder.images if not name.lower().endswith((".jpg", ".jpeg")))
+    masks = {stem(name): name for name in lossless if f"/{masks_dir}/" in f"/{name}"}
+    splits = stated_splits(folder, source, settings)
+    found = FoundSamples("YOLO masks")
+    for image in folder.images:
+        mask = masks.pop(_mask_stem(image, masks_dir) or "", None)
+        if mask is not None:
+            split = splits.get(image) or folder.split_of(image)
+            label = MaskFile(folder.path(mask))
             found.samples.append(Sample(stem(image), folder.path(image), label, split))
-        else:
-            found.unlabelled.append(folder.path(image))
-    unused = masks.keys() - wanted.values()
-    orphans = [folder.path(masks[key]) for key in sorted(unused) if f"/{masks_dir}/" in f"/{key}"]
-    found.notes += note_about(orphans, "mask(s) have no image, and are left out")
+    if not found.samples:
+        return None
+    for mask in masks.values():
+        found.orphans.append(DataProblem(folder.path(mask), "it has no image", "Add its image"))
+
     names = class_names(folder, source, settings) or {}
+    mapping = settings.get("label_mapping") or {}
     if len(names) == 1:  # masks of one thing, over a background that has no name
-        found.classes = list(names.values())
-        names = {0: BACKGROUND, 1: found.classes[0]} if settings.get("label_mapping") else {}
+        (name,) = names.values()
+        found.class_list = ClassList([name])
+        names = {0: BACKGROUND, 1: name} if mapping else {}
     if names:
         with reporting_malformed(folder.path(source), "label_mapping", found.problems):
-            _apply_mapping(found, names, settings.get("label_mapping") or {})
+            found.class_list = _class_list(names, mapping)
     return found

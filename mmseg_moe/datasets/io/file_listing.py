@@ -1,6 +1,7 @@
 """Listing a folder, with nothing skipped in silence."""
 
 import os
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +13,24 @@ IMAGE_SUFFIXES = (
     ".pbm", ".pnm", ".gif", ".avif", ".jp2",
     ".heic", ".heif", ".jxl",
 )  # fmt: skip
-_SIDECARS = (".txt", ".json", ".xml", ".csv", ".yaml", ".yml", ".md", ".py", ".cache", ".names")
+SIDECAR_SUFFIXES = (
+    ".txt",
+    ".json",
+    ".xml",
+    ".csv",
+    ".yaml",
+    ".yml",
+    ".md",
+    ".py",
+    ".cache",
+    ".names",
+)
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "work_dirs")
+
+
+def normalize_path(name: str) -> str:
+    """With forward slashes, and accents composed: macOS stores them apart."""
+    return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
 class FileListing(NamedTuple):
@@ -24,7 +41,7 @@ class FileListing(NamedTuple):
     problems: list[DataProblem]
 
     def notes(self) -> list[str]:
-        unknown = [path for path in self.others if not path.lower().endswith(_SIDECARS)]
+        unknown = [path for path in self.others if not path.lower().endswith(SIDECAR_SUFFIXES)]
         return note_about(unknown, "file(s) are of no kind that is read, and are left out")
 
 

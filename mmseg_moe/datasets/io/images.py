@@ -10,43 +10,55 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from mmseg_moe.utils.errors import first_line
+from mmseg_moe.utils.cache import restoring_cache
 
-from ..problems import DataProblem
+from ..problems import DataProblem, reporting_unreadable
 from .raster import MAX_PIXELS, Raster, require_within_limits
 from .tiff import NOT_IN_BANDS, is_tiff, open_tiff, read_tiff
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "JPEG2000", "AVIF")
+# Pillow documents OSError. Its format plugins let the others through from a damaged file.
+_DECODER_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    IndexError,
+    RuntimeError,
+    struct.error,
+)
 
 
 @contextmanager
-def reporting_unreadable(path: str | Path) -> Iterator[None]:
-    try:
-        yield
-    except (DataProblem, MemoryError):
-        raise
-    except Image.DecompressionBombError:
-        require_within_limits(path, MAX_PIXELS + 1)
-    except Exception as error:  # a damaged file can raise nearly anything
-        cause = f"it cannot be read ({getattr(error, 'strerror', None) or first_line(error)})"
-        raise DataProblem(
-            path, cause, "Replace it with a PNG, JPEG or TIFF, or remove it"
-        ) from error
+def _calling_pillow(path: str | Path) -> Iterator[None]:
+    with reporting_unreadable(path, _DECODER_ERRORS), warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        warnings.filterwarnings("ignore", module="PIL")  # of odd metadata
+        try:
+            yield
+        except Image.DecompressionBombError:
+            require_within_limits(path, MAX_PIXELS + 1)
 
 
 @contextmanager
 def open_image(path: str | Path) -> Iterator[Image.Image]:
-    """Open a file by its header. Any failure to decode it within the block names the file."""
+    """Open a file by its header. ``decode`` reads its pixels."""
     Image.init()
-    with reporting_unreadable(path), warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        warnings.filterwarnings("ignore", module="PIL")  # of odd metadata
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            require_within_limits(path, image.width * image.height)
-            if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # MPO: phones' extras
-                cause = f"it has {image.n_frames} frames, and only one picture to a file is read"  # type: ignore[attr-defined]
-                raise DataProblem(path, cause, "Save each frame as a file")
-            yield image
+    with _calling_pillow(path):
+        image = Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
+    with image:
+        require_within_limits(path, image.width * image.height)
+        with _calling_pillow(path):
+            frames = getattr(image, "n_frames", 1)
+        if image.format != "MPO" and frames > 1:  # MPO: phones' extras
+            cause = f"it has {frames} frames, and only one picture to a file is read"
+            raise DataProblem(path, cause, "Save each frame as a file")
+        yield image
+
+
+def decode(image: Image.Image, path: str | Path) -> None:
+    with _calling_pillow(path):
+        image.load()
 
 
 def orientation(image: Image.Image) -> int:
@@ -54,8 +66,10 @@ def orientation(image: Image.Image) -> int:
     if image.format == "TIFF":
         return 1
     try:
-        tag = image.getexif().get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, struct.error):  # viewers ignore a broken block too
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")
+            tag = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # viewers ignore a broken block too
         return 1
     return int(tag) if tag in range(1, 9) else 1
 
@@ -90,22 +104,26 @@ def from_pillow(image: Image.Image, name: str) -> Raster:
         return Raster(name, np.asarray(image)[..., None], orientation=orientation(image))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     alpha = image.mode.endswith(("A", "a")) or (image.mode == "P" and "transparency" in image.info)
-    pixels = _as_array(image, mode + "A" * alpha)
+    pixels = _as_array(image, f"{mode}A" if alpha else mode)
     return Raster(name, pixels, transparency=alpha, orientation=orientation(image))
 
 
+@restoring_cache
 def read_raster(path: str | Path) -> Raster:
-    """As stored: ``turned`` makes it upright."""
-    with reporting_unreadable(path):
-        if is_tiff(path):
-            with open_tiff(path) as file:
-                if file.pages.first.photometric not in NOT_IN_BANDS:
-                    return read_tiff(file, path)
+    """As stored: ``Raster.turned`` makes it upright."""
+    if is_tiff(path):
+        with open_tiff(path) as file:
+            if file.pages.first.photometric not in NOT_IN_BANDS:
+                return read_tiff(file, path)
     with open_image(path) as image:
-        if not is_deep(image):
+        deep = is_deep(image)
+        decode(image, path)  # it also finds damage, of which OpenCV would say nothing
+        if not deep:
             return from_pillow(image, str(path))
-        image.load()  # finds damage, of which OpenCV would say nothing
-        pixels = np.atleast_3d(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))  # type: ignore[arg-type]
+        decoded = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if decoded is None:
+            raise DataProblem(path, "its pixel format is not read", "Save it as PNG or TIFF")
+        pixels = np.atleast_3d(decoded)
         order = {3: [2, 1, 0], 4: [2, 1, 0, 3]}.get(pixels.shape[2], [0])
         alpha = len(order) == 4 and np.isin(pixels[..., 3], (0, 65535)).mean() > 0.9
         return Raster(str(path), pixels[..., order].copy(), None, bool(alpha), orientation(image))

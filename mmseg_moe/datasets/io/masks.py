@@ -1,17 +1,19 @@
 """A label's raw values, and reading them from a mask file."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from mmseg_moe.utils.files import is_edited
+from mmseg_moe.utils.cache import restoring_cache
+from mmseg_moe.utils.outputs import is_edited
 
-from ..problems import DataProblem
+from ..problems import DataProblem, reporting_unreadable
 from . import tiff
-from .images import is_deep, largest_value, open_image, orientation, reporting_unreadable
+from .images import decode, is_deep, largest_value, open_image, orientation
 from .raster import upright
 
 IGNORE_INDEX = 255
@@ -20,6 +22,14 @@ PREDICTED = b"Predicted by mmseg-moe"
 MAX_VALUES = 4096
 # A grey level, an (r, g, b) colour, or a shape's name.
 Value = int | tuple[int, ...] | str
+
+
+class Author(IntEnum):
+    """Who made a label. Of two labels for one image, the one with the lower number is used."""
+
+    CORRECTED = 0  # a person, starting from a model's label
+    PERSON = 1
+    MODEL = 2
 
 
 @dataclass
@@ -31,7 +41,7 @@ class RawMask:
         numbers: Each used code as an index or grey level; ``None`` for a mask in true colour.
         colours: Each used code as a colour.
         mode: Pillow's name for the file's pixel format.
-        names: For labels drawn from shapes, each used code's name. ``None`` is void.
+        names: For labels drawn from shapes, each used code's name. ``None`` is ignored.
     """
 
     path: str
@@ -67,7 +77,8 @@ def _black_or_white(pixels: np.ndarray, path: str | Path) -> np.ndarray:
 def _from_tiff(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
     with tiff.open_tiff(path) as file:
         values, turn = tiff.stored_values(file, path)
-        palette, missing = tiff.palette_of(file), tiff.no_data(file, values)
+        palette = tiff.palette_of(file)
+        missing = tiff.no_data(file, values, path)
         if file.pages.first.compression in (6, 7, 34892):
             values = _black_or_white(values, path)
     mode = "1" if values.dtype == bool else "L" if values.dtype == np.uint8 else "I"
@@ -77,10 +88,12 @@ def _from_tiff(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
         # GIS tools write no-data 0 over a background that is a class like any other, and 255
         # over white objects. Those two mean what they do in a PNG.
         if missing is not None and not np.isin(values[missing], (0, 255)).all():
-            values, mode = np.where(missing[..., None], NO_DATA, values.astype(float)), "I"
+            values = np.where(missing[..., None], NO_DATA, values.astype(float))
+            mode = "I"
         if values.dtype.kind == "f":
             whole = (values == values.round()).all()
-            values, mode = values.astype(np.int64), "I" if whole else "F"
+            values = values.astype(np.int64)
+            mode = "I" if whole else "F"
     if palette is not None and mode == "L":
         return values, "P", palette.ravel().tolist(), turn
     return values, mode, [], turn
@@ -88,9 +101,11 @@ def _from_tiff(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
 
 def _from_pillow(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
     with open_image(path) as image:
-        mode, stated = image.mode, largest_value(image)
+        mode = image.mode
+        stated = largest_value(image)
         if len(image.getbands()) > 1 and is_deep(image):
             mode = "F"
+        decode(image, path)
         lossless_webp = image.format == "WEBP" and b"VP8L" in Path(path).read_bytes()[:4096]
         if image.format in ("JPEG", "MPO", "WEBP", "AVIF") and not lossless_webp:
             return (
@@ -106,10 +121,10 @@ def _from_pillow(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
         return values, mode, (image.getpalette() or []) if mode == "P" else [], orientation(image)
 
 
+@restoring_cache
 def _stored(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
     """H×W×bands as stored, Pillow's name for their format, any palette, and the orientation."""
-    with reporting_unreadable(path):
-        return _from_tiff(path) if tiff.is_tiff(path) else _from_pillow(path)
+    return _from_tiff(path) if tiff.is_tiff(path) else _from_pillow(path)
 
 
 def _pack_colours(values: np.ndarray, path: str | Path) -> np.ndarray:
@@ -118,7 +133,8 @@ def _pack_colours(values: np.ndarray, path: str | Path) -> np.ndarray:
     if values.shape[2] == 3:
         values = cv2.cvtColor(values, cv2.COLOR_RGB2RGBA)
     packed = np.ascontiguousarray(values).view("<u4")[..., 0]
-    colours, alpha = packed & 0xFFFFFF, packed >> 24
+    colours = packed & 0xFFFFFF
+    alpha = packed >> 24
     if alpha.min() != alpha.max() and len(np.unique(packed)) != len(np.unique(colours)):
         raise DataProblem(
             path, "some of its labels differ only in transparency", "Save it without alpha"
@@ -158,22 +174,24 @@ def read_raw_mask(path: str | Path, exif: str = "auto") -> RawMask:
 
 @dataclass(frozen=True)
 class MaskFile:
-    """A label that is an image. ``labels.shapes.Drawing`` is the other kind."""
+    """A label that is an image. ``ShapeLabel`` is the other kind."""
 
     path: str
-    part = ""
+    cache_key = ()
+    is_empty = False
 
     def read(self, size: tuple[int, ...], exif: str) -> RawMask:
         return read_raw_mask(self.path, exif)
 
-    def drawn_upright(self, size: tuple[int, ...], turn: int) -> bool | None:
-        """For an image of this stored size that its tags turn. ``None`` if nothing shows it."""
-        values, _, _, own_turn = _stored(self.path)
-        if own_turn == turn:
+    def drawn_upright(self, size: tuple[int, ...], orientation: int) -> bool | None:
+        """For an image of this stored size and orientation. ``None`` if nothing shows it."""
+        values, _, _, own_orientation = _stored(self.path)
+        if own_orientation == orientation:
             return True
-        return values.shape[:2] != size if turn >= 5 and size[0] != size[1] else None
+        return values.shape[:2] != size if orientation >= 5 and size[0] != size[1] else None
 
-    def is_prediction(self) -> bool:
-        """Whether we predicted it, and nobody has corrected it."""
-        with open(self.path, "rb") as stream:
-            return PREDICTED in stream.read(4096) and not is_edited(Path(self.path))
+    def author(self) -> Author:
+        with reporting_unreadable(self.path), open(self.path, "rb") as stream:
+            if PREDICTED not in stream.read(4096):
+                return Author.PERSON
+        return Author.CORRECTED if is_edited(Path(self.path)) else Author.MODEL

@@ -34,16 +34,18 @@ def depth_of(dtype: np.dtype) -> str:
 
 
 def describe_kind(bands: int, depth: str) -> str:
-    return f"{bands} band{'s' * (bands > 1)}, {depth}"
+    return f"1 band, {depth}" if bands == 1 else f"{bands} bands, {depth}"
 
 
 @dataclass
 class Raster:
-    """Attributes:
-    pixels: H×W×bands, in the file's order.
-    missing: H×W, where the file marks no data.
-    transparency: The last band is an alpha channel, not a measurement.
-    orientation: The turn that its tags ask for, which has not been applied.
+    """An image's pixels, with what its file says of them.
+
+    Attributes:
+        pixels: H×W×bands, in the file's order.
+        missing: H×W, where the file marks no data.
+        transparency: The last band is an alpha channel, not a measurement.
+        orientation: The EXIF orientation that its tags ask for, which has not been applied.
     """
 
     name: str
@@ -60,7 +62,8 @@ class Raster:
     @property
     def kind(self) -> tuple[int, str]:
         """The number of bands, less any alpha, and their depth."""
-        return self.pixels.shape[2] - self.transparency, depth_of(self.pixels.dtype)
+        bands = self.pixels.shape[2]
+        return bands - 1 if self.transparency else bands, depth_of(self.pixels.dtype)
 
     def _refusal(self, expected: str) -> DataProblem:
         cause = f"it has {describe_kind(*self.kind)}, and the model expects {expected}"
@@ -69,7 +72,8 @@ class Raster:
     def _without_alpha(self) -> np.ndarray:
         if not self.transparency:
             return self.pixels
-        colour, alpha = self.pixels[..., :-1], self.pixels[..., -1]
+        colour = self.pixels[..., :-1]
+        alpha = self.pixels[..., -1]
         if (
             (colour[::7, ::7] == colour[0, 0]).all()
             and (colour == colour[0, 0]).all()

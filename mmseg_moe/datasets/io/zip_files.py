@@ -1,20 +1,19 @@
 """A zip is unpacked once, into the cache."""
 
 import shutil
-import tempfile
+import uuid
 import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
 
+from mmseg_moe.utils.cache import cache_folder, file_stamp, keep_in_cache, text_digest
 from mmseg_moe.utils.console import track
 from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import cache_folder, text_digest
-
-from ..analysis.sample_stats import file_stamp
 
 MAX_ENTRIES = 1_000_000
 MAX_BYTES = 100 * 2**30
-MAX_RATIO, SMALL_BYTES = 200, 2**28  # masks compress well, but not a whole data set
+MAX_RATIO = 200
+SMALL_BYTES = 2**28  # masks compress well, but not a whole data set
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
@@ -26,7 +25,7 @@ def _name(entry: zipfile.ZipInfo) -> str:
     return name.replace("\\", "/")
 
 
-def _require_safe(entries: list[zipfile.ZipInfo], path: Path, place: Path) -> None:
+def _require_safe(entries: list[zipfile.ZipInfo], path: Path) -> None:
     size = sum(entry.file_size for entry in entries)
     limit = min(MAX_BYTES, max(SMALL_BYTES, MAX_RATIO * path.stat().st_size))
     if len(entries) > MAX_ENTRIES or size > limit:
@@ -35,11 +34,10 @@ def _require_safe(entries: list[zipfile.ZipInfo], path: Path, place: Path) -> No
             f"{MAX_ENTRIES} files, {MAX_BYTES >> 30} GiB and {MAX_RATIO} times the zip's size. "
             "If you trust it, unpack it yourself."
         )
-    if size > shutil.disk_usage(place).free:
-        raise InputError(f"{path} needs {size / 2**30:.1f} GiB in {place}, which lacks the room")
     names = set()
     for entry in entries:
-        parts, link = PureWindowsPath(_name(entry)), entry.external_attr >> 28 == 0xA
+        parts = PureWindowsPath(_name(entry))
+        link = entry.external_attr >> 28 == 0xA
         if parts.anchor or ".." in parts.parts or link:
             raise InputError(f"{path} has an entry that points outside it: {entry.filename!r}")
         if _name(entry) in names:
@@ -47,22 +45,39 @@ def _require_safe(entries: list[zipfile.ZipInfo], path: Path, place: Path) -> No
         names.add(_name(entry))
 
 
-def unpacked(path: Path) -> Path:
-    cache = cache_folder("zips")
-    folder = cache / f"{path.stem[:40]}-{text_digest(file_stamp(str(path.resolve())))[:12]}"
-    if folder.is_dir():
-        return folder
+def _write_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, target: Path) -> None:
+    """Other processes may be reading the folder, or unpacking the same file."""
+    partial = target.with_name(f".{uuid.uuid4().hex}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with archive.open(entry) as source, partial.open("wb") as stream:
+        shutil.copyfileobj(source, stream)
+    partial.replace(target)
+
+
+def _is_whole(path: Path, entry: zipfile.ZipInfo) -> bool:
+    return path.is_file() and path.stat().st_size == entry.file_size
+
+
+def _unpack_missing(path: Path, folder: Path) -> None:
     try:
-        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(dir=cache) as scratch:
+        with zipfile.ZipFile(path) as archive:
             entries = [entry for entry in archive.infolist() if not _name(entry).endswith("/")]
-            _require_safe(entries, path, cache)
-            (content := Path(scratch, "content")).mkdir()
-            for entry in track(entries, "Unpacking", len(entries)):
-                (target := content / _name(entry)).parent.mkdir(parents=True, exist_ok=True)
-                with archive.open(entry) as source, target.open("wb") as stream:
-                    shutil.copyfileobj(source, stream)
-            if not folder.is_dir():  # another process may have been quicker
-                content.rename(folder)
+            _require_safe(entries, path)
+            missing = [entry for entry in entries if not _is_whole(folder / _name(entry), entry)]
+            size = sum(entry.file_size for entry in missing)
+            folder.mkdir(parents=True, exist_ok=True)
+            if size > shutil.disk_usage(folder).free:
+                raise InputError(
+                    f"{path} needs {size / 2**30:.1f} GiB in {folder.parent}, which lacks the room"
+                )
+            for entry in track(missing, "Unpacking", len(missing)):
+                _write_entry(archive, entry, folder / _name(entry))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
         raise InputError(f"{path} cannot be unpacked: {first_line(error)}") from error
+
+
+def unpacked(path: Path) -> Path:
+    path = path.resolve()
+    folder = cache_folder("zips") / f"{path.stem[:40]}-{text_digest(file_stamp(str(path)))[:12]}"
+    keep_in_cache(folder, lambda: _unpack_missing(path, folder))
     return folder

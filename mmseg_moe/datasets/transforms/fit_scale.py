@@ -41,7 +41,9 @@ class FitScale(BaseTransform):
             raise ValueError("FitScale takes either an area or a factor")
         factors = None if factor is None else (factor, factor)
         self.sizing = ResizeRule(area=area, factor=factors, multiple=multiple, smooth=True)
-        self.ratio_range, self.window, self.on_object = ratio_range, window, on_object
+        self.ratio_range = ratio_range
+        self.window = window
+        self.on_object = on_object
 
     def random_size(self, shape: Sequence[int], rng: Random) -> tuple[int, int]:
         low, high = self.ratio_range

@@ -83,7 +83,8 @@ class ScaleBands(BaseTransform):
         return np.nan_to_num(scaled.clip(*self.LIMITS, out=scaled), False, self.MISSING)
 
     def transform(self, results: dict) -> dict:
-        name, pixels = results.get("img_path") or "The image", np.atleast_3d(results["img"])
+        name = results.get("img_path") or "The image"
+        pixels = np.atleast_3d(results["img"])
         raster = Raster(name, pixels, results.get("missing"), results.get("transparency", False))
         return {**results, "img": self.apply(raster)}
 
@@ -95,11 +96,11 @@ class LoadSceneMask(BaseTransform):
     def transform(self, results: dict) -> dict:
         if results.get("seg_map_path") is None:
             return results
-        if "mask_coding" not in results:
+        if "mask_decoder" not in results:
             raise InputError("LoadSceneMask needs the dataset's type to be SceneDataset")
         mask = results["label"].read(results["ori_shape"], results["exif"])
         require_same_size(results["ori_shape"], mask.codes.shape, mask.path)
-        results["gt_seg_map"] = results["mask_coding"].decode(mask)
+        results["gt_seg_map"] = results["mask_decoder"].decode(mask)
         if results.get("missing") is not None:
             results["gt_seg_map"][results["missing"]] = IGNORE_INDEX
         results["seg_fields"].append("gt_seg_map")

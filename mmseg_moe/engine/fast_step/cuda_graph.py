@@ -75,6 +75,15 @@ def _refusing_waits() -> Iterator[None]:
             torch.cuda.set_sync_debug_mode(before)
 
 
+def _release_generator() -> None:
+    """After a capture that failed, CUDA's random generator is unusable until one succeeds."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin(capture_error_mode="thread_local")
+        torch.zeros(1, device="cuda")
+        graph.capture_end()
+
+
 def record(function: Callable[[], T]) -> Callable[[], T]:
     """Return a function that replays the kernels, and gives the same output tensors each time."""
     stream = torch.cuda.Stream()
@@ -85,8 +94,12 @@ def record(function: Callable[[], T]) -> Callable[[], T]:
         with _refusing_waits():
             function()
         # The loader's thread for pinning and NCCL's watchdog go on calling CUDA meanwhile.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            outputs = function()
+        try:
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                outputs = function()
+        except RuntimeError:
+            _release_generator()
+            raise
     torch.cuda.current_stream().wait_stream(stream)
 
     def replay() -> T:

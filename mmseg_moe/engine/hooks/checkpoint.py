@@ -14,14 +14,23 @@ from mmseg.registry import HOOKS
 
 from mmseg_moe.checkpoint import FORMAT_VERSION, config_to_json, plain_data, read_checkpoint
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint, broken_keys
+from mmseg_moe.checkpoint.locate import best_checkpoints
 from mmseg_moe.datasets.wrappers import describe_split
+from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import atomic_write, remove_partial_files
 
+from ..first_rank import on_first_rank
+from ..other_weights import using_weights
+from ..run_state import state_of
 from ..unwrap import unwrap_model
 
 HEADLINE_METRICS = ("mIoU", "top1", "mDice", "mFscore")
+
+
+def _best_prefix(metric: str) -> str:
+    return f"best_{metric}_".replace("/", "_")
 
 
 def _scheduler_states(schedulers: list | dict) -> Any:
@@ -42,22 +51,23 @@ def write_checkpoint(
 ) -> None:
     """Write mmengine's layout, in plain data and in one step."""
     state = unwrap_model(runner).state_dict()
-    if broken := broken_keys(state):
+    broken = broken_keys(state)
+    if broken:
         raise InputError(f"{broken[0]} is no longer finite, so {path.name} was not saved")
-    earlier = runner.plan.earlier.meta if runner.plan.earlier else {}
+    earlier = state_of(runner).resumed_meta
     data: dict = next(dataset_configs(runner.cfg, ("val", "train")), {})
     checkpoint = {
         "meta": {
-            "epoch": runner.epoch + by_epoch,
-            "iter": runner.iter + (not by_epoch),
-            **runner.facts,
+            "epoch": runner.epoch + 1 if by_epoch else runner.epoch,
+            "iter": runner.iter if by_epoch else runner.iter + 1,
+            **state_of(runner).checkpoint_meta,
             **(meta or {}),
             "seed": runner.seed,
             "lengths": sorted({*earlier.get("lengths", ()), runner.max_iters}),
             "mask_values": data.get("mask_values"),
             "mmseg_moe_format": FORMAT_VERSION,
             "mmseg_moe_config": config_to_json(runner.cfg),
-            "mmseg_moe_flags": config_to_json(runner.plan.flags.stored(runner.work_dir)),
+            "mmseg_moe_flags": config_to_json(runner.plan.args),
             "dataset_meta": getattr(runner.train_dataloader.dataset, "metainfo", {}),
         },
         "state_dict": state,
@@ -68,6 +78,10 @@ def write_checkpoint(
     if save_param_scheduler and runner.param_schedulers:
         checkpoint["param_schedulers"] = _scheduler_states(runner.param_schedulers)
     runner.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+    _save(checkpoint, path)
+
+
+def _save(checkpoint: dict, path: Path) -> None:
     try:
         with atomic_write(path) as stream:
             torch.save(plain_data(checkpoint), stream)
@@ -78,11 +92,45 @@ def write_checkpoint(
         ) from error
 
 
+def _score_meta(runner: Runner, metrics: dict) -> dict:
+    """The scores, with a digest of all that they depend on other than the weights."""
+    dataset = runner.val_dataloader.dataset
+    pipelines = [data.get("pipeline") for data in dataset_configs(runner.cfg, ("val",))]
+    settings = [pipelines, runner.cfg.model.get("test_cfg"), runner.cfg.get("val_evaluator")]
+    numbers = {key: value for key, value in metrics.items() if isinstance(value, Real)}
+    return {
+        "scores": {key: float(value) for key, value in numbers.items() if key != "time"},
+        "scored_images": len(dataset),
+        "scored_on": describe_split(dataset),
+        "scored_with": text_digest(state_of(runner).val_digest, len(dataset), settings)[:16],
+    }
+
+
+def _current_scores(runner: Runner, path: Path) -> dict[str, float]:
+    """A stored checkpoint's. It is scored again if the validation has changed since."""
+    try:
+        meta = read_checkpoint(path).meta
+    except DamagedCheckpoint:
+        return {}
+    if meta.get("scored_with") == _score_meta(runner, {})["scored_with"]:
+        return meta["scores"]
+    evaluator = runner.val_loop.evaluator
+    with using_weights(runner, path) as checkpoint:
+        for batch in runner.val_dataloader:
+            evaluator.process(data_samples=unwrap_model(runner).val_step(batch), data_batch=batch)
+    metrics = evaluator.evaluate(len(runner.val_dataloader.dataset))
+    checkpoint.meta.update(_score_meta(runner, metrics))
+    if is_main_process():
+        _save(checkpoint.content, path)
+    return checkpoint.meta["scores"]
+
+
 @HOOKS.register_module()
 class AtomicCheckpointHook(CheckpointHook):
     """Deletes an old checkpoint only once the new one is whole. ``SafeRunner`` does the writing.
 
-    By default it also keeps the best by validation: the later one, where two tie.
+    By default it also keeps the best by validation: the later one, where two tie. It takes the
+    arguments of mmengine's ``CheckpointHook``.
     """
 
     def __init__(self, *args: Any, save_best: Any = "auto", **kwargs: Any) -> None:
@@ -92,21 +140,27 @@ class AtomicCheckpointHook(CheckpointHook):
         super().before_train(runner)
         self.keep_ckpt_ids: deque = deque()
         # Checkpoints that a run was told to keep stay kept, whatever a later command says.
-        earlier = getattr(getattr(runner, "plan", None), "earlier", None)
+        plan = state_of(runner).plan
+        earlier = plan.earlier if plan else None
         settings = earlier and (earlier.config.get("default_hooks") or {}).get("checkpoint")
         self._kept_until = earlier.meta.get("kept_until", 0) if earlier else 0
         if earlier and (settings or {}).get("max_keep_ckpts", -1) != self.max_keep_ckpts:
             self._kept_until = earlier.meta["epoch" if self.by_epoch else "iter"]
-        self._best: dict[str, float] = {}
         if is_main_process():
             remove_partial_files(self.out_dir)
+        # A resumed run asks the files, which are right whenever the run was killed.
+        self._best: dict[str, float] = {}
+        if earlier and runner.val_loop:
+            for path in reversed(on_first_rank(lambda: best_checkpoints(self.out_dir))):
+                for key, score in _current_scores(runner, path).items():
+                    if path.name.startswith(_best_prefix(key)):
+                        self._best[key] = score
 
     def _saved(self, prefix: str = "") -> dict[int, Path]:
         before, after = map(re.escape, re.split(r"\{.*\}", prefix + self.filename_tmpl))
         paths = sorted(Path(self.out_dir).iterdir())
-        return {
-            int(m[1]): p for p in paths if (m := re.fullmatch(rf"{before}(\d+){after}", p.name))
-        }
+        matches = {path: re.fullmatch(rf"{before}(\d+){after}", path.name) for path in paths}
+        return {int(match[1]): path for path, match in matches.items() if match}
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict) -> None:
         path = Path(self.out_dir, self.filename_tmpl.format(step))
@@ -129,46 +183,27 @@ class AtomicCheckpointHook(CheckpointHook):
         for old in sorted(n for n in saved if self._kept_until < n <= step)[: -self.max_keep_ckpts]:
             saved[old].unlink()
 
-    def _best_so_far(self, key: str, files: dict[int, Path], images: int) -> float | None:
-        """A resumed run asks the file, which is right whenever the run was killed."""
-        if key not in self._best and files:
-            try:
-                meta = read_checkpoint(files[max(files)]).meta
-            except DamagedCheckpoint:
-                return None
-            if meta.get("scored_images") == images:
-                self._best[key] = meta["scores"][key]
-        return self._best.get(key)
-
     def _save_best_checkpoint(self, runner: Runner, metrics: dict) -> None:
         if not (self.save_best and is_main_process()):
             return
         if "auto" in self.key_indicators:
             known = (key for name in HEADLINE_METRICS for key in metrics if key.endswith(name))
-            if headline := next(known, None):
+            headline = next(known, None)
+            if headline:
                 self._init_rule(["greater"], [headline])
             elif self.rules[0]:
                 self._init_rule(self.rules, [next(iter(metrics))])
             else:
                 return
         step = runner.epoch if self.by_epoch else runner.iter
-        scores = {
-            key: float(value)
-            for key, value in metrics.items()
-            if isinstance(value, Real) and key != "time"
-        }
-        images = len(runner.val_dataloader.dataset)
+        meta = {"epoch": runner.epoch, "iter": runner.iter, **_score_meta(runner, metrics)}
         for key in self.key_indicators:
-            prefix = f"best_{key}_".replace("/", "_")
-            files = self._saved(prefix)
-            best = self._best_so_far(key, files, images)
-            if best is not None and self.is_better_than[key](best, scores[key]):
+            score = meta["scores"][key]
+            if key in self._best and self.is_better_than[key](self._best[key], score):
                 continue
-            self._best[key], name = scores[key], prefix + self.filename_tmpl.format(step)
-            meta = {"epoch": runner.epoch, "iter": runner.iter, "scores": scores}
-            meta.update(
-                scored_images=images, scored_on=describe_split(runner.val_dataloader.dataset)
-            )
+            self._best[key] = score
+            files = self._saved(_best_prefix(key))
+            name = _best_prefix(key) + self.filename_tmpl.format(step)
             options = {"save_optimizer": False, "save_param_scheduler": False, "by_epoch": False}
             runner.save_checkpoint(self.out_dir, name, meta=meta, **options)
             for path in files.values():

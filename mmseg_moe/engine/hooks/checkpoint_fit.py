@@ -8,6 +8,7 @@ from mmseg.registry import HOOKS
 
 from mmseg_moe import checkpoint as weights
 
+from ..run_state import state_of
 from ..unwrap import unwrap_model
 
 
@@ -16,7 +17,7 @@ class CheckpointFitHook(Hook):
     """Under mmengine's runner, refuses the checkpoints that ``SafeRunner`` would."""
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
-        if hasattr(runner, "plan"):
+        if state_of(runner).plan:
             return
         training = isinstance(runner._train_loop, BaseLoop)
         loop = runner._train_loop if training else runner._test_loop

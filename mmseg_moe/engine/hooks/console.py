@@ -13,6 +13,7 @@ from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import Progress, say, say_table, some
 
 from ..loops.resumable_loop import LossReaderHook, loop_notes
+from ..run_state import state_of
 from ..unwrap import unwrap_model
 
 MAX_CHANGES = 6
@@ -20,6 +21,11 @@ MAX_CHANGES = 6
 
 def score_line(metrics: dict) -> str:
     return "  ".join(f"{name}: {value:.2f}" for name, value in metrics.items() if name != "time")
+
+
+def finite_loss(outputs: dict | None) -> float | None:
+    loss = outputs["loss"].item() if outputs and "loss" in outputs else math.nan
+    return loss if math.isfinite(loss) else None
 
 
 def _describe_model(runner: Runner) -> str:
@@ -32,7 +38,8 @@ def _describe_model(runner: Runner) -> str:
 
 
 def plan_rows(runner: Runner) -> list[tuple[str, str]]:
-    plan, data = runner.plan, runner.train_dataloader.dataset
+    plan = runner.plan
+    data = runner.train_dataloader.dataset
     roots = [
         os.path.normpath(str(d.get("data_root") or d["type"]))
         for d in dataset_configs(plan.cfg, ("train",))
@@ -49,8 +56,10 @@ def plan_rows(runner: Runner) -> list[tuple[str, str]]:
     elif plan.start:
         start = f"{plan.cfg[plan.start]} ({plan.start})"
     where = torch.cuda.get_device_name() if plan.device == "cuda" else plan.device.upper()
-    where += f", {plan.processes} processes" * (plan.processes > 1)
-    where += f", {torch.get_num_threads()} thread(s)" * (plan.device == "cpu")
+    if plan.processes > 1:
+        where += f", {plan.processes} processes"
+    if plan.device == "cpu":
+        where += f", {torch.get_num_threads()} thread(s)"
     stages = "".join(f"; {name} from {step + 1}" for name, step in plan.stages[1:])
     rows = [
         (
@@ -71,12 +80,14 @@ def plan_rows(runner: Runner) -> list[tuple[str, str]]:
 
 @HOOKS.register_module()
 class ConsoleHook(LossReaderHook):
+    """Prints the run's settings, its progress and its scores. The log file has the details."""
+
     priority = "LOW"
 
     def before_train(self, runner: Runner) -> None:
         self._train: Progress | None = None
         self._loss: float | None = None
-        if not hasattr(runner, "plan"):  # mmengine's runner prints its own log
+        if state_of(runner).plan is None:  # mmengine's runner prints its own log
             return
         rows = plan_rows(runner)
         runner.logger.info("The plan:\n" + "\n".join(f"{name}: {text}" for name, text in rows))
@@ -91,7 +102,8 @@ class ConsoleHook(LossReaderHook):
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
     ) -> None:
         assert self._train is not None
-        if outputs and "loss" in outputs and math.isfinite(loss := outputs["loss"].item()):
+        loss = finite_loss(outputs)
+        if loss is not None:
             self._loss = loss if self._loss is None else 0.9 * self._loss + 0.1 * loss
         self._train.advance("" if self._loss is None else f"loss {self._loss:.3f}")
 
@@ -117,7 +129,8 @@ class ConsoleHook(LossReaderHook):
     def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         self._scoring.close()
         for metric in runner.test_evaluator.metrics:
-            if table := getattr(metric, "table", None):
+            table = getattr(metric, "table", None)
+            if table:
                 say(table)
         data = runner.test_dataloader.dataset
         say(f"Scored on {describe_split(data)} ({len(data)} images):  {score_line(metrics or {})}")

@@ -1,7 +1,7 @@
 """Hooks that stop a run before it can give a wrong number. They work under any runner."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence, Set
+from typing import Any, NamedTuple
 
 from mmengine.hooks import Hook
 from mmengine.model import BaseModel
@@ -12,15 +12,16 @@ from mmseg.registry import HOOKS
 from mmseg_moe.datasets import LabelledFolder, SceneDataset
 from mmseg_moe.datasets.analysis.check import CheckResult, check_dataset, is_checkable
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
-from mmseg_moe.datasets.analysis.splits import without_copies
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.problems import DataProblem, raise_problems
 from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.console import say_notes
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import text_digest
 
 from ..first_rank import on_first_rank
+from ..leaks import without_leaks
+from ..run_state import state_of
 from ..unwrap import unwrap_model
 
 
@@ -55,28 +56,34 @@ def check_data(model: BaseModel, dataset: Any, metrics: Sequence = ()) -> Iterat
             yield report
 
 
-def facts_of(model: BaseModel, dataset: Any) -> list[SampleStats]:
-    return [item for report in check_data(model, dataset) for item in report.facts]
+def _samples_of(model: BaseModel, dataset: Any) -> list[SampleStats]:
+    return [stats for result in check_data(model, dataset) for stats in result.samples]
 
 
-def unleaked(model: BaseModel, val: Any, train: Any, notes: list[str]) -> list[int] | None:
-    """The indices in ``val`` of the images that ``train`` lacks, if that is not all of them.
+def sound_val_indices(
+    model: BaseModel, val: Any, train: Any, trained_on: Set[str]
+) -> tuple[list[int] | None, list[str]]:
+    """The indices in ``val`` to score, if not all, and notes on the others.
 
-    A ``LabelledFolder`` sees to this itself, and a public benchmark keeps its published split.
+    A public benchmark keeps its published split.
     """
-    if not is_checkable(val) or isinstance(val, LabelledFolder) or val.METAINFO.get("classes"):
-        return None
-    facts = facts_of(model, val)
-    kept = without_copies(facts, facts_of(model, train), ("validation", "training"), notes)
-    left_out = {item.sample.image for item in facts} - {item.sample.image for item in kept}
+    notes: list[str] = []
+    if not is_checkable(val) or val.METAINFO.get("classes"):
+        return None, notes
+    samples = _samples_of(model, val)
+    # A LabelledFolder has left out the copies of its own training images.
+    training = [] if isinstance(val, LabelledFolder) else _samples_of(model, train)
+    kept = without_leaks(samples, training, trained_on, notes)
+    left_out = {stats.sample.image for stats in samples} - {stats.sample.image for stats in kept}
+    if not left_out:
+        return None, notes
     paths = (val.get_data_info(index)["img_path"] for index in range(len(val)))
-    return [index for index, path in enumerate(paths) if path not in left_out] if left_out else None
+    return [index for index, path in enumerate(paths) if path not in left_out], notes
 
 
-def fingerprint(facts: Sequence[SampleStats]) -> list[str]:
+def fingerprint(samples: Sequence[SampleStats]) -> list[str]:
     """For each image, eight digits of its pixels' digest and four of its name's."""
-    names = (item.sample.name.rpartition("/")[2] for item in facts)
-    return [f.digest[:8] + text_digest(name)[:4] for f, name in zip(facts, names, strict=True)]
+    return [s.digest[:8] + text_digest(s.sample.name.rpartition("/")[2])[:4] for s in samples]
 
 
 def _compare_data(before: Sequence[str] | None, now: Sequence[str]) -> list[str]:
@@ -88,10 +95,37 @@ def _compare_data(before: Sequence[str] | None, now: Sequence[str]) -> list[str]
             f"The run trained on other data: only {kept} of its {len(before)} images are in "
             "train_dataloader's data_root now. Choose another --work-dir, and see --fine-tune."
         )
-    changed = (
+    if set(before) == set(now):
+        return []
+    return [
         f"The training data had {len(before)} images, and has {len(now)}, {kept} of them the same"
-    )
-    return [changed] * (set(before) != set(now))
+    ]
+
+
+class _Findings(NamedTuple):
+    notes: list[str]
+    fingerprint: list[str]
+    val_digest: str
+
+
+def _check_loops(runner: Runner) -> _Findings:
+    loops = {"train": runner._train_loop, "val": runner._val_loop, "test": runner._test_loop}
+    results: dict[str, list[CheckResult]] = {split: [] for split in loops}
+    for split, loop in loops.items():
+        if isinstance(loop, BaseLoop):  # or else it is not built, since it will not run
+            metrics = () if split == "train" else loop.evaluator.metrics
+            results[split] += check_data(unwrap_model(runner), loop.dataloader.dataset, metrics)
+    every = [result for parts in results.values() for result in parts]
+    raise_problems([problem for result in every for problem in result.problems])
+    notes = [note for result in results["train"] if result.index for note in result.index.summary()]
+    notes += [note for result in every for note in result.notes]
+    marks = fingerprint([stats for result in results["train"] for stats in result.samples])
+    notes += _compare_data(state_of(runner).resumed_meta.get("data_fingerprint"), marks)
+    val = [
+        (result.pixels, [(stats.digest, stats.label_digest) for stats in result.samples])
+        for result in results["val"]
+    ]
+    return _Findings(notes, marks, text_digest(val))
 
 
 @HOOKS.register_module()
@@ -101,31 +135,11 @@ class DataCheckHook(Hook):
     priority = "HIGHEST"
 
     def before_run(self, runner: Runner) -> None:
-        """Ahead of the weights, which may take long to download."""
-        training = isinstance(runner._train_loop, BaseLoop) and not isinstance(
-            runner._test_loop, BaseLoop
-        )
-        loops = (runner._train_loop, runner._val_loop, runner._test_loop)
-        built = [loop for loop in loops if isinstance(loop, BaseLoop)]
-        earlier = getattr(getattr(runner, "plan", None), "earlier", None)
-
-        def check() -> tuple[list[str], list[str]]:
-            reports = []
-            for loop in built:
-                metrics = loop.evaluator.metrics if hasattr(loop, "evaluator") else ()
-                reports.append(
-                    [*check_data(unwrap_model(runner), loop.dataloader.dataset, metrics)]
-                )
-            raise_problems([problem for part in reports for r in part for problem in r.problems])
-            notes = [note for part in reports for report in part for note in report.notes]
-            marks = fingerprint([f for r in reports[0] for f in r.facts]) if training else []
-            return notes + _compare_data(
-                earlier and earlier.meta.get("data_fingerprint"), marks
-            ), marks
-
-        notes, marks = on_first_rank(check)
-        if training and hasattr(runner, "facts"):
-            runner.facts["data_fingerprint"] = marks
-        runner.data_notes = list(dict.fromkeys([*getattr(runner, "data_notes", ()), *notes]))
-        runner.logger.info("\n".join(["The data is checked.", *runner.data_notes]))
-        say_notes(runner.data_notes)
+        """Ahead of the backbone's weights, which may take long to download."""
+        findings = on_first_rank(lambda: _check_loops(runner))
+        state = state_of(runner)
+        state.val_digest = findings.val_digest
+        state.checkpoint_meta["data_fingerprint"] = findings.fingerprint
+        state.data_notes = list(dict.fromkeys(findings.notes + state.data_notes))
+        runner.logger.info("\n".join(["The data is checked.", *state.data_notes]))
+        say_notes(state.data_notes)

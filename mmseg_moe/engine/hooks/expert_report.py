@@ -42,8 +42,9 @@ class ExpertReportHook(Hook):
 
     def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         for rank, other in enumerate(all_gather_object(self.report)):
-            for table in ("counts", "weight_sums") if rank != runner.rank else ():
-                for name, values in getattr(other, table).items():
-                    getattr(self.report, table)[name] += values
+            if rank != runner.rank:
+                for table in ("counts", "weight_sums"):
+                    for name, values in getattr(other, table).items():
+                        getattr(self.report, table)[name] += values
         runner.logger.info(f"\n{self.report}")
         say(str(self.report))

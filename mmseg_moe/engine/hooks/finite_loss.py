@@ -23,7 +23,8 @@ class FiniteLossHook(LossReaderHook):
 
     def before_train(self, runner: Runner) -> None:
         scaler = getattr(runner.optim_wrapper, "loss_scaler", None)
-        self._skips, self._overflows = scaler is not None and scaler.is_enabled(), 0
+        self._skips = scaler is not None and scaler.is_enabled()
+        self._overflows = 0
         # An overflow in the forward pass reaches BatchNorm's statistics, which no scaler guards.
         self._statistics = [
             b for b in runner.model.buffers() if self._skips and b.is_floating_point()

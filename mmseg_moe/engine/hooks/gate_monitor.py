@@ -32,12 +32,14 @@ class GateMonitorHook(Hook):
     """Sends gate usage and entropy, and now and then the weight maps, to the visualiser."""
 
     def __init__(self, interval: int = 50, image_interval: int = 500) -> None:
-        self.interval, self.image_interval = interval, image_interval
+        self.interval = interval
+        self.image_interval = image_interval
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        model, last = unwrap_model(runner), self.is_last_train_iter(runner)
+        model = unwrap_model(runner)
+        last = self.is_last_train_iter(runner)
         draw = last or self.every_n_train_iters(runner, self.image_interval)
         due = draw or self.every_n_train_iters(runner, self.interval)
         explains = isinstance(getattr(model, "decode_head", None), ExplainableHead)

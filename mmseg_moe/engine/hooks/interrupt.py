@@ -22,7 +22,10 @@ class _StopHook(Hook):
     priority = "LOWEST"
 
     def __init__(self) -> None:
-        self.signal, self.stepping, self.group, self.process = 0, False, None, os.getpid()
+        self.signal = 0
+        self.stepping = False
+        self.group = None
+        self.process = os.getpid()
 
     def receive(self, number: int, frame: object) -> None:
         if os.getpid() != self.process:  # a loader that has just been forked
@@ -60,8 +63,8 @@ class _StopHook(Hook):
                 saved = f"It is saved at step {done}"
         if self.group is not None:
             distributed.barrier(self.group)
-        flags, folder = runner.plan.flags, runner.cfg.work_dir
-        source = [] if flags.config else [runner.cfg.filename or "CONFIG"]
+        folder = runner.cfg.work_dir
+        source = [] if runner.plan.args.get("config") else [runner.cfg.filename or "CONFIG"]
         again = command("train", *source, "--work-dir", folder, "--resume")
         if runner.cfg.get("extend_from"):
             again = "the same command, with --resume"

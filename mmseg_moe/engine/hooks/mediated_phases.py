@@ -12,7 +12,8 @@ from .stages import StageHook
 class MediatedPhaseHook(StageHook):
     """Train the mediator, then the experts, then the confidence modules."""
 
-    NAMES, USUAL = PHASES, (0.5, 0.9)
+    NAMES = PHASES
+    USUAL = (0.5, 0.9)
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
@@ -20,5 +21,6 @@ class MediatedPhaseHook(StageHook):
             raise InputError(f"{runner.max_iters} iterations are too few to give each phase one")
 
     def enter(self, runner: Runner, first_step: bool) -> None:
-        if (model := unwrap_model(runner)).variant != "single":
+        model = unwrap_model(runner)
+        if (model).variant != "single":
             model.enter_phase(PHASES[self.stage], first_step=first_step)

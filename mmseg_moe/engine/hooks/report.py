@@ -1,4 +1,5 @@
-import math
+"""Gathering what the HTML report shows, as a run goes."""
+
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,9 +10,9 @@ import numpy as np
 import torch
 from mmengine.dist import all_gather_object, barrier, is_main_process
 from mmengine.runner import Runner
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import HOOKS
 
-from mmseg_moe import checkpoint as weights
 from mmseg_moe.checkpoint.locate import best_checkpoints
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
@@ -19,19 +20,23 @@ from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.datasets.transforms.resize import resize_image, resize_labels
 from mmseg_moe.datasets.wrappers import describe_split, inner_datasets
 from mmseg_moe.evaluation.doubtful_labels import from_predictions
+from mmseg_moe.evaluation.report.page import chart, class_tables, embedded, render
+from mmseg_moe.evaluation.report.scored_image import ScoredImage, picture_size
 from mmseg_moe.models import ExplainableHead
 from mmseg_moe.models.segmentors.explain import explain_image
-from mmseg_moe.utils.files import Output
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import blend, palette_of, to_viewable_rgb
-from mmseg_moe.visualization.report.page import chart, class_tables, embedded, render
-from mmseg_moe.visualization.report.scored_image import ScoredImage, picture_size
 
-from ..loops.resumable_loop import LossReaderHook
+from ..loops.resumable_loop import LossReaderHook, ResumableTrainLoop
+from ..loops.stored_feature_loop import StoredFeatureLoop
+from ..other_weights import using_weights
+from ..run_state import state_of
 from ..unwrap import unwrap_model
-from .console import plan_rows
+from .console import finite_loss, plan_rows
 
-MAX_CASES, CURVE_POINTS = 6, 200
+MAX_CASES = 6
+CURVE_POINTS = 200
 
 
 def _case(name: str, rgb: np.ndarray, maps: Sequence[np.ndarray], palette: list) -> dict:
@@ -50,7 +55,9 @@ class _Pictures:
     """Of the scored images."""
 
     def __init__(self, dataset: Any, scored: Sequence[ScoredImage]) -> None:
-        self.dataset, self.scored, self.palette = dataset, scored, palette_of(dataset.metainfo)
+        self.dataset = dataset
+        self.scored = scored
+        self.palette = palette_of(dataset.metainfo)
         items = (m.get_data_info(at) for m in inner_datasets(dataset) for at in range(len(m)))
         self.items = {item["img_path"]: item for item in items}
         self.root = os.path.commonpath(
@@ -77,10 +84,8 @@ class _Pictures:
         if sample is None or not isinstance(model.decode_head, ExplainableHead):
             return None
         item = next(item for item in self.scored if item.path == sample[0])
-        explanation, classes = (
-            explain_image(model.eval(), sample[1]),
-            self.dataset.metainfo["classes"],
-        )
+        explanation = explain_image(model.eval(), sample[1])
+        classes = self.dataset.metainfo["classes"]
         return embedded(
             draw_explanation(self.image(item), item.maps()[1], explanation, classes, self.palette)
         )
@@ -88,22 +93,25 @@ class _Pictures:
 
 def _training_doubts(loop: Any, palette: list) -> list[dict]:
     cases = []
-    for doubt in loop.regions.doubts()[:MAX_CASES] if hasattr(loop, "regions") else ():
-        image, labels = loop.picture(doubt.number)
-        pixels = image.permute(1, 2, 0).numpy()
-        rgb = to_viewable_rgb(
-            Raster("", pixels[..., ::-1].copy() if pixels.dtype == np.uint8 else pixels)
-        )
-        name = (
-            f"{os.path.basename(loop.regions.paths[doubt.number])} (training; it may be "
-            "mirrored here)"
-        )
-        cases.append(
-            {
-                **_case(name, rgb, [resize_labels(labels, picture_size(*labels.shape))], palette),
-                **doubt._asdict(),
-            }
-        )
+    if isinstance(loop, StoredFeatureLoop):
+        for doubt in loop.regions.doubts()[:MAX_CASES]:
+            image, labels = loop.picture(doubt.number)
+            pixels = image.permute(1, 2, 0).numpy()
+            rgb = to_viewable_rgb(
+                Raster("", pixels[..., ::-1].copy() if pixels.dtype == np.uint8 else pixels)
+            )
+            name = (
+                f"{os.path.basename(loop.regions.paths[doubt.number])} (training; it may be "
+                "mirrored here)"
+            )
+            cases.append(
+                {
+                    **_case(
+                        name, rgb, [resize_labels(labels, picture_size(*labels.shape))], palette
+                    ),
+                    **doubt._asdict(),
+                }
+            )
     return cases
 
 
@@ -116,23 +124,26 @@ class ReportHook(LossReaderHook):
     def before_run(self, runner: Runner) -> None:
         self._scored: list[ScoredImage] = []
         self._scores: dict = {}
-        self._scored_at, self._sample = -1, None
+        self._scored_at = -1
+        self._sample: tuple[str, torch.Tensor] | None = None
         self._losses: list[float] = []
-        earlier = getattr(getattr(runner, "plan", None), "earlier", None)
-        self.history = (earlier and earlier.meta.get("history")) or {"loss": [], "mIoU": []}
-        getattr(runner, "facts", {})["history"] = self.history
+        state = state_of(runner)
+        self.history = state.resumed_meta.get("history") or {"loss": [], "mIoU": []}
+        state.checkpoint_meta["history"] = self.history
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None
     ) -> None:
-        if outputs and "loss" in outputs and math.isfinite(loss := outputs["loss"].item()):
+        loss = finite_loss(outputs)
+        if loss is not None:
             self._losses.append(loss)
         if len(self._losses) >= runner.max_iters / CURVE_POINTS:
             self.history["loss"].append([runner.iter + 1, float(np.mean(self._losses))])
             self._losses = []
 
     def before_val_epoch(self, runner: Runner) -> None:
-        self._scored, self._sample = [], None
+        self._scored = []
+        self._sample = None
 
     before_test_epoch = before_val_epoch
 
@@ -140,29 +151,27 @@ class ReportHook(LossReaderHook):
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence = ()
     ) -> None:
         head = getattr(unwrap_model(runner), "decode_head", None)
+        if not isinstance(head, BaseDecodeHead):
+            return
         for image, sample in zip(data_batch["inputs"], outputs, strict=False):
-            if hasattr(head, "ignore_index") and all(
-                key in sample for key in ("gt_sem_seg", "pred_sem_seg", "img_path")
-            ):
-                self._scored.append(
-                    ScoredImage.of(sample, max(head.num_classes, 2), head.ignore_index)
-                )  # type: ignore[union-attr]
+            if all(key in sample for key in ("gt_sem_seg", "pred_sem_seg", "img_path")):
+                classes = max(head.num_classes, 2)
+                self._scored.append(ScoredImage.of(sample, classes, head.ignore_index))
                 if self._sample is None and isinstance(image, torch.Tensor):
-                    self._sample = sample.img_path, image  # type: ignore[assignment]
+                    self._sample = sample.img_path, image
 
     after_test_iter = after_val_iter
 
     def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
-        self._scores, self._scored_at = dict(metrics or {}), runner.iter
+        self._scores = dict(metrics or {})
+        self._scored_at = runner.iter
         if "mIoU" in self._scores:
             self.history["mIoU"].append([runner.iter, float(self._scores["mIoU"])])
 
     def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         self._scores = dict(metrics or {})
-        dataset, source = (
-            runner.test_dataloader.dataset,
-            getattr(runner, "loaded", runner._load_from),
-        )
+        dataset = runner.test_dataloader.dataset
+        source = state_of(runner).loaded or runner._load_from
         self._write(
             runner, dataset, f"test {describe_split(dataset)} {source}", str(source), training=False
         )
@@ -172,20 +181,23 @@ class ReportHook(LossReaderHook):
         barrier()
         if not self._scored_at > 0:
             return
-        name, model = f"step {self._scored_at}", unwrap_model(runner)
+        dataset = runner.val_dataloader.dataset
         best = next(iter(best_checkpoints(runner.work_dir)), None)
-        if best and not best.stem.endswith((f"iter_{runner.iter}", f"epoch_{runner.epoch}")):
-            last = {key: tensor.clone() for key, tensor in model.state_dict().items()}
-            meta = weights.load(model, best, weights.TEST).meta
-            name, self._scores = f"step {meta['iter']}", meta.get("scores", {})
+        if best is None or best.stem.endswith((f"iter_{runner.iter}", f"epoch_{runner.epoch}")):
+            return self._write(
+                runner, dataset, "training", f"step {self._scored_at}", training=True
+            )
+        loop = runner.train_loop
+        validating = loop.validating if isinstance(loop, ResumableTrainLoop) else nullcontext
+        with using_weights(runner, best) as checkpoint:
+            self._scores = checkpoint.meta.get("scores", {})
             self.before_val_epoch(runner)
-            with getattr(runner.train_loop, "validating", nullcontext)():
+            with validating():
                 for number, batch in enumerate(runner.val_dataloader):
-                    self.after_val_iter(runner, number, batch, model.eval().val_step(batch))
-            self._write(runner, runner.val_dataloader.dataset, "training", name, training=True)
-            model.load_state_dict(last)
-        else:
-            self._write(runner, runner.val_dataloader.dataset, "training", name, training=True)
+                    self.after_val_iter(runner, number, batch, unwrap_model(runner).val_step(batch))
+            self._write(
+                runner, dataset, "training", f"step {checkpoint.meta['iter']}", training=True
+            )
 
     def _write(
         self, runner: Runner, dataset: Any, source: str, weights_name: str, training: bool
@@ -210,7 +222,7 @@ class ReportHook(LossReaderHook):
             weights=weights_name,
             chosen_here=training,
             scores={key: value for key, value in self._scores.items() if key != "time"},
-            notes=getattr(runner, "data_notes", ()),
+            notes=state_of(runner).data_notes,
             charts=[chart(titles[key], points) for key, points in self.history.items() if points],
             **class_tables(scored, dataset.metainfo["classes"], colours),
             worst=[
@@ -220,6 +232,6 @@ class ReportHook(LossReaderHook):
             doubts=cases
             + (_training_doubts(runner.train_loop, pictures.palette) if training else []),
             experts=pictures.experts(unwrap_model(runner), self._sample),
-            plan=plan_rows(runner) if training and hasattr(runner, "plan") else (),
+            plan=plan_rows(runner) if training and state_of(runner).plan else (),
         )
-        runner.report = output.write(page)
+        state_of(runner).report = output.write(page)

@@ -22,7 +22,8 @@ class SavePredictionsHook(Hook):
     """Saves every tested image's label map, its overlay, or both, under its relative name."""
 
     def __init__(self, label_dir: str | None = None, overlay_dir: str | None = None) -> None:
-        self.label_dir, self.overlay_dir = label_dir, overlay_dir
+        self.label_dir = label_dir
+        self.overlay_dir = overlay_dir
 
     def before_test(self, runner: Runner) -> None:
         dataset = runner.test_dataloader.dataset
@@ -42,19 +43,22 @@ class SavePredictionsHook(Hook):
             for folder in (self.label_dir, self.overlay_dir)
         )
         for folder, suffix in ((self._labels, ".png"), (self._overlays, ".jpg")):
-            for item in self._items.values() if folder else ():
-                folder.output_for(item, suffix).require_free()  # type: ignore[union-attr]
+            if folder:
+                for item in self._items.values():
+                    folder.output_for(item, suffix).require_free()  # type: ignore[union-attr]
         barrier()
 
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence = ()
     ) -> None:
         for output in outputs:
-            sample, labels = output.metainfo, output.pred_sem_seg.data[0].long().cpu().numpy()
+            sample = output.metainfo
+            labels = output.pred_sem_seg.data[0].long().cpu().numpy()
             if self._labels:
                 self._labels.save(sample, labels)
             if self._overlays:
-                item, meta = self._items[sample["img_path"]], self._overlays.meta
+                item = self._items[sample["img_path"]]
+                meta = self._overlays.meta
                 raster = read_aligned(
                     item["img_path"], item.get("label"), item.get("exif", "apply")
                 )

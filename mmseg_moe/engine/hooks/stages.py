@@ -6,6 +6,7 @@ resumed run needs no saved state.
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
@@ -13,11 +14,16 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from torch import nn
 
+from mmseg_moe.checkpoint import Checkpoint, read_checkpoint, run_checkpoints
+from mmseg_moe.checkpoint.stored_config import stored_config
 from mmseg_moe.layers.roles import Role, modules_with_role
 from mmseg_moe.models import MixtureOfExpertsLoss
 from mmseg_moe.utils.config import as_list
 from mmseg_moe.utils.errors import InputError
 
+from ..run_state import state_of
+
+END_OF_STAGE_ONE = "end_of_stage_1.pth"
 Fractions = float | Sequence[float]
 
 
@@ -40,7 +46,8 @@ class StageHook(Hook):
     USUAL: Fractions
 
     def __init__(self, switch_at: Fractions | None = None) -> None:
-        self.switch_at, self.stage = switch_at, -1
+        self.switch_at = switch_at
+        self.stage = -1
 
     def starts(self, cfg: Any, length: int) -> list[int]:
         stated = [part.get("switch_at") for part in as_list(cfg.get("param_scheduler"))]
@@ -49,7 +56,8 @@ class StageHook(Hook):
         return next(starts for starts in lists if len(starts) == len(self.NAMES))
 
     def before_train(self, runner: Runner) -> None:
-        self._starts, self.stage = self.starts(runner.cfg, runner.max_iters), -1
+        self._starts = self.starts(runner.cfg, runner.max_iters)
+        self.stage = -1
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         stage = bisect_right(self._starts, runner.iter) - 1
@@ -67,10 +75,15 @@ class TwoStageHook(StageHook):
     """§5.1: train the baseline first, and then the gates and expert terms too.
 
     In stage 1 the gates run, so DDP sees no unused parameter, but their gradients are dropped.
-    They start out neutral, so the model is exactly the baseline until the switch.
+    They start out neutral, so the model is exactly the baseline until the switch. Under
+    ``SafeRunner``, those weights are kept in ``end_of_stage_1.pth``, for ``--stage-two-from``.
+
+    Args:
+        switch_at: The fraction of the run that is stage 1. By default, the scheduler's.
     """
 
-    NAMES, USUAL = ("baseline", "gates too"), 0.5
+    NAMES = ("baseline", "gates too")
+    USUAL = 0.5
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
@@ -82,7 +95,39 @@ class TwoStageHook(StageHook):
 
         runner.optim_wrapper.optimizer.register_step_pre_hook(hold_gates)
 
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        ends_stage_one = runner.iter + 1 == self._starts[1] < runner.max_iters
+        if ends_stage_one and state_of(runner).plan and runner.cfg.default_hooks.checkpoint:
+            runner.save_checkpoint(
+                runner.work_dir,
+                END_OF_STAGE_ONE,
+                save_optimizer=False,
+                save_param_scheduler=False,
+                by_epoch=False,
+            )
+
     def enter(self, runner: Runner, first_step: bool) -> None:
         for module in runner.model.modules():
             if isinstance(module, MixtureOfExpertsLoss):
                 module.enabled = self.stage == 1
+
+
+def read_end_of_stage_one(source: str) -> Checkpoint:
+    """A work directory stands for its weights at the end of stage 1, and not for its best."""
+    saved = run_checkpoints(source)
+    if not saved:
+        return read_checkpoint(source)
+    if Path(source, END_OF_STAGE_ONE).exists():
+        return read_checkpoint(Path(source, END_OF_STAGE_ONE))
+    cfg = stored_config(read_checkpoint(saved[0]))
+    hooks = [hook for hook in as_list(cfg.get("custom_hooks")) if hook["type"] == "TwoStageHook"]
+    if not hooks:
+        return read_checkpoint(source)
+    switch = TwoStageHook(hooks[0].get("switch_at")).starts(cfg, cfg["train_cfg"]["max_iters"])[1]
+    path = Path(source, f"iter_{switch}.pth")
+    if not path.exists():
+        raise InputError(
+            f"{source} has no checkpoint of step {switch}, where its stage 1 ends. To start from "
+            "other weights, name their file."
+        )
+    return read_checkpoint(path)

@@ -99,7 +99,8 @@ class DeviceCrops:
 
     def _read(self, info: dict) -> HeldImage:
         results = self.load(info)
-        image, labels = results["img"], results["gt_seg_map"]
+        image = results["img"]
+        labels = results["gt_seg_map"]
         original = image.shape[0], image.shape[1]
         largest = self.scale.sizing.size_for(*original, self.scale.ratio_range[1])
         size = min(original[0], largest[0]), min(original[1], largest[1])

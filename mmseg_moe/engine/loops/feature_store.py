@@ -13,8 +13,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from mmseg_moe.utils.cache import cache_folder
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import atomic_write, cache_folder
+from mmseg_moe.utils.files import atomic_write
 
 DEFAULT_GB = 8
 
@@ -74,7 +75,8 @@ class FeatureStore:
     def keep(self, key: str) -> None:
         """Mark an entry as just used."""
         with suppress(OSError, KeyError):
-            os.utime(path := self.folder / key)
+            path = self.folder / key
+            os.utime(path)
             self._sizes[path] = self._sizes.pop(path)
 
     def get(self, key: str) -> dict[str, Any] | None:

@@ -25,10 +25,10 @@ from mmseg_moe.evaluation.doubtful_labels import RegionFeatures
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.ops.bf16 import bf16_autocast
+from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.config import find_typed_dicts
 from mmseg_moe.utils.console import track
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import text_digest
 
 from ..optimizers.fast_optim_wrapper import precision_of
 from ..unwrap import unwrap_model
@@ -71,7 +71,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
     Crops are mirrored at random only if the pipeline mirrors images.
 
     Args:
-        views: How many in all. By default, one of each image.
+        views: How many in all. There is at least one of each image.
         crop: A crop's side, in patches.
         on_object: How often a crop is placed on a class drawn at random, however rare.
         relight: The strength of ``Relight`` on each crop's pixels.
@@ -89,13 +89,16 @@ class StoredFeatureLoop(ResumableTrainLoop):
         **kwargs: Any,
     ) -> None:
         super().__init__(runner, dataloader, **kwargs)
-        self.model, self.dataset = unwrap_model(runner), self.dataloader.dataset
+        self.model = unwrap_model(runner)
+        self.dataset = self.dataloader.dataset
         self.networks = [m for m in self.model.modules() if isinstance(m, PublishedViT)]
         if not self.networks or not all(network.frozen for network in self.networks):
             raise InputError(
                 "StoredFeatureLoop needs a frozen DINOv2. Use ResumableTrainLoop to tune one."
             )
-        self.crop, self.on_object, self.relight = crop, on_object, Relight(relight)
+        self.crop = crop
+        self.on_object = on_object
+        self.relight = Relight(relight)
         self.mirrors = any(
             step["type"] == "RandomFlip"
             and step.get("prob")
@@ -103,7 +106,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
             for step in find_typed_dicts(runner.cfg.train_dataloader)
         )
         crops = self._max_iters * self.dataloader.batch_size * runner.world_size
-        self.views = max(runner.world_size, min(views or len(self.dataset), crops))
+        self.views = max(runner.world_size, min(max(views or 0, len(self.dataset)), crops))
         self.regions = RegionFeatures()
         self._in_bfloat16 = precision_of(runner.cfg, get_device()) == "bf16"
 
@@ -113,7 +116,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
         path = self.dataset.get_data_info(index)["img_path"]
         with _seeded(int(text_digest(self._seed, os.path.basename(path), turn)[:8], 16)):
             item = self.dataset[index]
-        image, labels = item["inputs"], item["data_samples"].gt_sem_seg.data[0]
+        image = item["inputs"]
+        labels = item["data_samples"].gt_sem_seg.data[0]
         if image.shape[1] % PATCH or image.shape[2] % PATCH:
             raise InputError(
                 f"StoredFeatureLoop needs FitScale(multiple={2 * PATCH}) in the pipeline"
@@ -134,8 +138,10 @@ class StoredFeatureLoop(ResumableTrainLoop):
         return {f"features{n}": x.cpu().bfloat16() for n, x in enumerate(outputs)}
 
     def _stored(self, key: str, make: Callable[[], dict[str, Tensor]]) -> dict[str, Any]:
-        if not (entry := self.store.get(key)):
-            self.store.put(key, entry := make())
+        entry = self.store.get(key)
+        if not entry:
+            entry = make()
+            self.store.put(key, entry)
         return entry
 
     def _prepare(self, number: int) -> AugmentedCopy:
@@ -192,7 +198,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
     def _batch(
         self, views: Sequence[AugmentedCopy], holders: dict[int, list[AugmentedCopy]], step: int
     ) -> dict:
-        rng, picks = np.random.default_rng([self._seed, self.runner.rank, step]), []
+        rng = np.random.default_rng([self._seed, self.runner.rank, step])
+        picks = []
         for _ in range(self.dataloader.batch_size):
             wanted = (
                 int(rng.choice(list(holders)))
@@ -228,7 +235,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
         scale = self._normalised(
             torch.arange(float(self._source(0)[1]["image"].shape[2]))[None, None]
         )
-        self._identity, self.store = text_digest(networks, scale.tolist()), FeatureStore()
+        self._identity = text_digest(networks, scale.tolist())
+        self.store = FeatureStore()
         return self._rounds(range(runner.rank, self.views, runner.world_size))
 
     def _rounds(self, own: Sequence[int]) -> Iterator[dict]:

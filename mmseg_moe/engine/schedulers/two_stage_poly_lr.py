@@ -29,8 +29,10 @@ class TwoStagePolyLR(_ParamScheduler):
         restart_factor: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        self.switch_at, self.power = switch_at, power
-        self.warmup, self.restart_factor = warmup, restart_factor
+        self.switch_at = switch_at
+        self.power = power
+        self.warmup = warmup
+        self.restart_factor = restart_factor
         if kwargs.pop("by_epoch", True) is not False:
             raise ValueError("TwoStagePolyLR counts iterations: set by_epoch=False")
         super().__init__(optimizer, "lr", by_epoch=False, **kwargs)
@@ -39,8 +41,10 @@ class TwoStagePolyLR(_ParamScheduler):
         total = self.end - self.begin
         starts = stage_starts(self.switch_at, total)
         stage = bisect_right(starts, self.last_step) - 1
-        start, stop = starts[stage], [*starts, total][stage + 1]
-        step, length = self.last_step - start, max(stop - start, 1)
+        start = starts[stage]
+        stop = [*starts, total][stage + 1]
+        step = self.last_step - start
+        length = max(stop - start, 1)
         factor = self.restart_factor if start else 1.0
         factor *= max(0, 1 - step / length) ** self.power
         factor *= min(1, (step + 1) / max(self.warmup * length, 1))

@@ -33,9 +33,11 @@ AUTO = "auto"
 
 def resolve(source: str) -> tuple[str | dict, str]:
     """The architecture of a Hub model or a folder, and where its weights are, at one revision."""
-    folder, name = Path(source).expanduser(), source.removeprefix("hf://")
+    folder = Path(source).expanduser()
+    name = source.removeprefix("hf://")
     if folder.is_dir():
-        settings, weights = folder / "config.json", os.path.abspath(folder / "model.safetensors")
+        settings = folder / "config.json"
+        weights = os.path.abspath(folder / "model.safetensors")
     elif arch := next((a for a, pin in PINNED.items() if name in (pin, pin.split("@")[0])), None):
         return arch, f"hf://{PINNED[arch]}"
     else:
@@ -66,7 +68,8 @@ class PublishedViT(VisionTransformer, BaseModule):
 
     def __init__(self, arch: dict, blocks: Sequence[int], init_cfg: dict | None) -> None:
         super().__init__(**arch)
-        self.blocks, self.init_cfg = tuple(blocks), init_cfg and dict(init_cfg)
+        self.blocks = tuple(blocks)
+        self.init_cfg = init_cfg and dict(init_cfg)
         self.recall: Callable[[Tensor], Tensor] | None = None
 
     @property
@@ -75,10 +78,8 @@ class PublishedViT(VisionTransformer, BaseModule):
 
     def init_weights(self) -> None:
         if self.init_cfg and not self._is_init:
-            checkpoint, prefix = (
-                read_checkpoint(self.init_cfg["checkpoint"]),
-                self.init_cfg.get("prefix"),
-            )
+            checkpoint = read_checkpoint(self.init_cfg["checkpoint"])
+            prefix = self.init_cfg.get("prefix")
             prefix = prefix.rstrip(".") + "." if prefix else ""
             state = {
                 k.removeprefix(prefix): t
@@ -124,7 +125,8 @@ class DINOv2(BaseModule):
     @staticmethod
     def settle(own: dict, cfg: Any = None) -> None:
         own.setdefault("arch", "small")
-        if source := own.pop("source", None):
+        source = own.pop("source", None)
+        if source:
             own["arch"], weights = resolve(source)
             if own.get("init_cfg", AUTO) == AUTO:
                 own["init_cfg"] = {"type": "Pretrained", "checkpoint": weights}
@@ -151,7 +153,8 @@ class DINOv2(BaseModule):
         if init_cfg == AUTO:
             init_cfg = weights and {"type": "Pretrained", "checkpoint": weights}
         shape = ARCHS[arch] if isinstance(arch, str) else dict(arch)
-        depth, self.width = shape["depth"], shape["width"]
+        depth = shape["depth"]
+        self.width = shape["width"]
         blocks = list(out_indices or sorted({max(0, depth * n // 4 - 1) for n in (1, 2, 3, 4)}))
         if blocks != sorted(set(blocks)) or not 0 <= blocks[0] <= blocks[-1] < depth:
             raise InputError(f"out_indices must rise, from 0 to {depth - 1}; got {out_indices}")
@@ -159,7 +162,8 @@ class DINOv2(BaseModule):
         if tuned_blocks:
             self.vit.encoder.layer[: blocks[-1] + 1][-tuned_blocks:].requires_grad_(True)
             self.vit.layernorm.requires_grad_(True)
-        self.drop_channels, self.join_blocks = drop_channels, join_blocks
+        self.drop_channels = drop_channels
+        self.join_blocks = join_blocks
         self.detail = None
         if detail_channels:
             widths = in_channels, *[detail_channels] * 3

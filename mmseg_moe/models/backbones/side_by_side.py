@@ -11,7 +11,8 @@ MULTIPLE = 16  # at other sizes, a ResNet's maps overhang the image
 def _scaled(image: Tensor, scale: float | None) -> Tensor:
     if scale is None:
         return image
-    thousandths, unit = round(1000 * scale), 1000 * MULTIPLE  # whole numbers stay symbolic in ONNX
+    thousandths = round(1000 * scale)
+    unit = 1000 * MULTIPLE  # whole numbers stay symbolic in ONNX
     size = [(side * thousandths + unit - 1) // unit * MULTIPLE for side in image.shape[2:]]
     return F.interpolate(image, size, mode="bilinear")
 

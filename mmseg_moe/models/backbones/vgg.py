@@ -68,9 +68,11 @@ class VGGClassifierInit:
                 continue
             if f"{source}.weight" not in state:
                 raise InputError(f"{self.checkpoint} has no '{source}.weight', as timm's VGG16 has")
-            weight, conv = state[f"{source}.weight"], block.conv
+            weight = state[f"{source}.weight"]
+            conv = block.conv
             filters, inputs, taps, _ = conv.weight.shape
-            filter_step, input_step = len(weight) // filters, weight.shape[1] // inputs
+            filter_step = len(weight) // filters
+            input_step = weight.shape[1] // inputs
             tap_step = max(1, (weight.shape[2] - 1) // max(1, taps - 1))
             if filter_step and input_step:
                 weight = weight[::filter_step, ::input_step, ::tap_step, ::tap_step]

@@ -54,13 +54,16 @@ def split_by_ancestor(is_a: str | Path, classes: Sequence[str], ancestor: str) -
     """Split WordNet ids in two, given ImageNet's file of ``PARENT CHILD`` lines (§4.1)."""
     children: dict[str, list[str]] = {}
     for number, line in enumerate(read_text(is_a).splitlines(), 1):
-        if len(words := line.split()) == 2:
+        words = line.split()
+        if len(words) == 2:
             children.setdefault(words[0], []).append(words[1])
         elif words:
             raise InputError(f"{is_a}, line {number}: expected PARENT CHILD")
-    below, pending = set(), [ancestor]
+    below = set()
+    pending = [ancestor]
     while pending:
-        if (node := pending.pop()) not in below:
+        node = pending.pop()
+        if (node) not in below:
             below.add(node)
             pending += children.get(node, [])
     groups = {

@@ -83,15 +83,17 @@ class MediatedClassifier(BaseModel):
 
     @staticmethod
     def settle(own: dict, cfg: Config) -> None:
-        if isinstance(name := own["superclasses"], str):
+        name = own["superclasses"]
+        if isinstance(name, str):
             beside_data = Path(next(dataset_configs(cfg)).data_root, name)
             own["superclasses"] = read_hierarchy(name if Path(name).is_file() else beside_data)
         # An extended model has its new classes last, not where their folders sort.
         order = list(cfg.get("class_order") or ())
         if set(order) == {name for members in own["superclasses"].values() for name in members}:
             own["classes"] = order
-            for dataset in dataset_configs(cfg) if order != sorted(order) else ():
-                dataset.metainfo = {"classes": order}
+            if order != sorted(order):
+                for dataset in dataset_configs(cfg):
+                    dataset.metainfo = {"classes": order}
 
     def __init__(
         self,
@@ -117,9 +119,13 @@ class MediatedClassifier(BaseModel):
             superclasses = read_hierarchy(superclasses)
         self.classes = list(classes or sorted({c for cs in superclasses.values() for c in cs}))
         named_groups = class_groups(superclasses, self.classes)
-        self.names, self.groups = list(named_groups), list(named_groups.values())
-        self.threshold, self.mediator_weight = threshold, mediator_weight
-        self.variant, self.frozen_experts, self.phase = variant, frozen_experts, PHASES[0]
+        self.names = list(named_groups)
+        self.groups = list(named_groups.values())
+        self.threshold = threshold
+        self.mediator_weight = mediator_weight
+        self.variant = variant
+        self.frozen_experts = frozen_experts
+        self.phase = PHASES[0]
         self.table = ClassTable(self.groups)
 
         network = MODELS.build(backbone).to(memory_format=torch.channels_last)
@@ -228,7 +234,8 @@ class MediatedClassifier(BaseModel):
         if self.phase == "experts":
             total = 0 * self.experts[-1].score.bias.sum()  # a batch may hold only old classes
             for index in range(self.frozen_experts, len(self.experts)):
-                if (own := owners == index).any():
+                own = owners == index
+                if (own).any():
                     self.experts[index].use_batch_statistics(
                         self.training and int(own.sum()) >= FEWEST_FOR_BATCH_NORM
                     )

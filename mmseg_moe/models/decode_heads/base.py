@@ -39,8 +39,9 @@ class ExplainableHead(BaseDecodeHead):
         built = list(self.loss_decode)  # type: ignore[has-type]
         self.expert_losses = nn.ModuleList(m for m in built if isinstance(m, MixtureOfExpertsLoss))
         self.loss_decode = nn.ModuleList(m for m in built if m not in self.expert_losses)
-        for loss in self.loss_decode if self.sampler else ():
-            require_fit_with_sampler(loss)
+        if self.sampler:
+            for loss in self.loss_decode:
+                require_fit_with_sampler(loss)
         if not self.loss_decode and all(m.mode == "independent" for m in self.expert_losses):
             warnings.warn(
                 "loss_decode has no loss on the mixed prediction, so no gate will learn. "

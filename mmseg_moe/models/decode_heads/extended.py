@@ -41,10 +41,8 @@ class ExtendedHead(ExplainableHead):
         for parameter in self.mediator.parameters():
             nn.init.zeros_(parameter)
         places = torch.zeros(max(num_classes, self.ignore_index + 1), dtype=torch.int64)
-        places[list(claims)], places[self.ignore_index] = (
-            torch.arange(len(claims)) + 1,
-            self.ignore_index,
-        )
+        places[list(claims)] = torch.arange(len(claims)) + 1
+        places[self.ignore_index] = self.ignore_index
         self.places: Tensor
         self.register_buffer("places", places, persistent=False)
 
@@ -58,7 +56,8 @@ class ExtendedHead(ExplainableHead):
 
     def _opinions(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The old head's log-probabilities, and the expert's logits once mediated."""
-        old, new = self.base(inputs).float(), self.expert(inputs).float()
+        old = self.base(inputs).float()
+        new = self.expert(inputs).float()
         if self.base.out_channels == 1:
             old = F.pad(old - torch.tensor(self.base.threshold).logit(), (0, 0, 0, 0, 1, 0))
         old = F.interpolate(
@@ -68,7 +67,8 @@ class ExtendedHead(ExplainableHead):
 
     def explain(self, inputs: Sequence[Tensor]) -> Explanation:
         old, new = self._opinions(inputs)
-        new, places = new.log_softmax(1), self.places[: self.num_classes]
+        new = new.log_softmax(1)
+        places = self.places[: self.num_classes]
         added = self.num_classes - max(self.base.num_classes, 2)
         old = F.pad(old, (0, 0, 0, 0, 0, added), value=NEVER)
         claimed = new[:, places].masked_fill((places == 0)[:, None, None], NEVER)

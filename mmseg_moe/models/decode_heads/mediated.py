@@ -99,8 +99,10 @@ class MediatedHead(ExplainableHead):
         if self.expert_losses or self.input_transform == "multiple_select":
             raise ValueError("MediatedHead reads one feature map, and has its own expert losses")
         named_groups = class_groups(groups, range(max(self.num_classes, 2)))
-        self.names, self.groups = [*named_groups, "mediator"], list(named_groups.values())
-        self.mediator_weight, self.frozen_experts = mediator_weight, frozen_experts
+        self.names = [*named_groups, "mediator"]
+        self.groups = list(named_groups.values())
+        self.mediator_weight = mediator_weight
+        self.frozen_experts = frozen_experts
         self.threshold: float | None
         if self.threshold is None:
             self.threshold = mediation_threshold
@@ -110,7 +112,8 @@ class MediatedHead(ExplainableHead):
         def pointwise(width: int, classes: int) -> nn.Sequential:
             return _pointwise(width, late_channels, classes, self.dropout_ratio)
 
-        widths, count = (self.in_channels, channels), len(self.groups)
+        widths = (self.in_channels, channels)
+        count = len(self.groups)
         self.experts: Any = nn.ModuleList(
             PixelExpert(widths, dilations, pointwise(channels, len(group)), self.block)
             for group in self.groups

@@ -55,7 +55,8 @@ class MoESPPlusHead(ExplainableHead):
             dropout=self.dropout_ratio,
             block=self.block,
         )
-        self.logit_scale, skips = logit_scale, in_channels[:-1]
+        self.logit_scale = logit_scale
+        skips = in_channels[:-1]
         self.context = self.block(channels, skip_channels, 1, 1)
         self.laterals = nn.ModuleList(self.block(width, skip_channels, 1, 1) for width in skips)
         self.refiners = nn.ModuleList(self.block(skip_channels, skip_channels, 3, 1) for _ in skips)

@@ -72,7 +72,9 @@ class UnlikeExpertsHead(ExplainableHead):
         batch_data_samples: SampleList,
         train_cfg: dict | None = None,
     ) -> dict:
-        target, losses, answers = self._stack_batch_gt(batch_data_samples)[:, 0], {}, []
+        target = self._stack_batch_gt(batch_data_samples)[:, 0]
+        losses = {}
+        answers = []
         for name, expert in self.experts.items():
             logits = expert(inputs)
             losses.update(add_prefix(decode_losses(expert, logits, target), name))

@@ -14,7 +14,8 @@ MAX_PIXELS = 2048 * 2048
 def explain_image(model: EncoderDecoder, image: Tensor) -> Explanation:
     """Explain one 3×H×W image, as a pipeline packs it, in a single pass."""
     limit = min((model.test_cfg or {}).get("slide_above", math.inf), MAX_PIXELS)
-    if (pixels := image[0].numel()) > limit:
+    pixels = image[0].numel()
+    if (pixels) > limit:
         shrink = math.sqrt(limit / pixels)
         size = [max(1, int(side * shrink)) for side in image.shape[1:]]
         image = nn.functional.interpolate(image[None].float(), size, mode="area")[0]
@@ -28,5 +29,6 @@ def explain_image(model: EncoderDecoder, image: Tensor) -> Explanation:
 
     for part in filter(None, (explanation, explanation.mixture)):
         part.logits = crop(part.logits)
-        part.predictions, part.weights = [*map(crop, part.predictions)], [*map(crop, part.weights)]
+        part.predictions = [*map(crop, part.predictions)]
+        part.weights = [*map(crop, part.weights)]
     return explanation

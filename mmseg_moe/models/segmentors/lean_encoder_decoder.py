@@ -67,8 +67,9 @@ class LeanEncoderDecoder(EncoderDecoder):
         **kwargs: Any,
     ) -> None:
         kwargs["test_cfg"] = ConfigDict({"mode": "whole", **(kwargs.get("test_cfg") or {})})
+        preprocessor = kwargs.get("data_preprocessor")
         if (
-            (preprocessor := kwargs.get("data_preprocessor"))
+            (preprocessor)
             and isinstance(preprocessor, dict)
             and preprocessor.get("type") == "SegDataPreProcessor"
         ):

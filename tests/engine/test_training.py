@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import torch
 from mmengine.hooks import Hook
-from support import tiny_config
+from support import tiny_config, train
 
-from mmseg_moe.apis.test import build_runner, train
 from mmseg_moe.apis.test import run_test as evaluate
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets import LoadSceneImage
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.utils.errors import InputError
 
 BASELINE = dict(model__decode_head__gate=None)

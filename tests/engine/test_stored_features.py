@@ -7,9 +7,9 @@ import torch
 from support import block_folder, blocks, cli, save
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.apis.test import build_runner
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.engine.loops.feature_store import FeatureStore
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 
 
@@ -56,7 +56,7 @@ def test_damaged_entries_and_a_small_store_only_cost_time(passes, monkeypatch):
 
 def batches(step):
     runner = build_runner(
-        load_config("my.py", options={"train_cfg.crop": 99, "train_cfg.relight": 0})
+        load_config("my.py", cfg_options={"train_cfg.crop": 99, "train_cfg.relight": 0})
     )
     loop = runner.train_loop
     runner.model.init_weights()

@@ -11,13 +11,12 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 from mmseg.registry import HOOKS
-from support import REPO, block_folder, cli, run, tiny_config
+from support import REPO, block_folder, cli, run, tiny_config, train
 
-from mmseg_moe.apis.arguments import Flags, configure
-from mmseg_moe.apis.test import train
+from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets.synthetic import write_scenes
-from mmseg_moe.engine.resolve import make_plan
+from mmseg_moe.engine.resolve import resolve
 from mmseg_moe.ops.bf16 import supports_bf16
 from mmseg_moe.utils.errors import InputError
 
@@ -147,15 +146,16 @@ def test_amp_and_its_log(config, capsys):
 @pytest.mark.parametrize(("processes", "each"), [(1, 8), (2, 4), (3, 3), (4, 2), (8, 1)])
 def test_the_papers_batch_on_any_number_of_processes(processes, each, monkeypatch):
     monkeypatch.setattr("mmseg_moe.engine.resolve.get_world_size", lambda: processes)
-    plan = make_plan(configure(Flags("moe_spnet/r101_voc")))
+    plan = resolve(load_config("moe_spnet/r101_voc"))
     assert (plan.total_batch, plan.cfg.train_dataloader.batch_size) == (8, each)
-    flags = Flags("moe_spnet/r101_voc", options={"train_dataloader.batch_size": 2})
-    assert make_plan(configure(flags), flags).total_batch == 2 * processes
+    options = {"train_dataloader.batch_size": 2}
+    cfg = load_config("moe_spnet/r101_voc", cfg_options=options)
+    assert resolve(cfg, {"options": options}).total_batch == 2 * processes
 
 
 def test_what_the_user_set_stands_and_our_changes_are_listed(scenes):
-    assert make_plan(tiny_config(scenes, "run", model__keep_logits=True)).changes == ()
-    plan = make_plan(
+    assert resolve(tiny_config(scenes, "run", model__keep_logits=True)).changes == ()
+    plan = resolve(
         tiny_config(scenes, "run", model__type="EncoderDecoder", val_evaluator__type="IoUMetric")
     )
     assert plan.cfg.model.type == "EncoderDecoder"
@@ -163,9 +163,9 @@ def test_what_the_user_set_stands_and_our_changes_are_listed(scenes):
 
 
 def test_one_list_of_stages_drives_the_gates_and_the_rate(scenes):
-    assert make_plan(tiny_config(scenes, "run", param_scheduler__switch_at=0.25)).stages[1][1] == 2
+    assert resolve(tiny_config(scenes, "run", param_scheduler__switch_at=0.25)).stages[1][1] == 2
     with pytest.raises(InputError, match="rising fractions"):
-        make_plan(tiny_config(scenes, "run", param_scheduler__switch_at=2))
+        resolve(tiny_config(scenes, "run", param_scheduler__switch_at=2))
 
 
 def test_a_users_files_in_the_work_directory_are_kept(config):

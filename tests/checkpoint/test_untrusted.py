@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import noise, tiny_config
+from support import noise, tiny_config, train
 
 from mmseg_moe import load_model
 from mmseg_moe.apis.test import run_test as evaluate
-from mmseg_moe.apis.test import train
 from mmseg_moe.checkpoint import locate_checkpoint, read_checkpoint, run_checkpoints
 from mmseg_moe.utils.errors import InputError
 

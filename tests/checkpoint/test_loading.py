@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import cli, tiny_config
+from support import cli, tiny_config, train
 
 from mmseg_moe import load_model
-from mmseg_moe.apis.test import run_test, train
+from mmseg_moe.apis.test import run_test
 from mmseg_moe.checkpoint import locate_checkpoint, read_checkpoint
 from mmseg_moe.checkpoint.stored_config import safe_inference_config
 from mmseg_moe.utils.config import read_config

@@ -3,21 +3,34 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import block_folder, blocks, cli, save
+from support import block_folder, blocks, cli, save, scanned
 
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.autoconfig import speed
-from mmseg_moe.autoconfig.builder import class_weights, make_recipe, weight_power
-from mmseg_moe.autoconfig.model_specs import DINOV2, FAMILIES
+from mmseg_moe.autoconfig.builder import build_config
+from mmseg_moe.autoconfig.model_specs import DINOV2, SPECS, default_spec
+from mmseg_moe.autoconfig.new_model import class_weights, setup_new_model, weight_power
 from mmseg_moe.autoconfig.scale import choose_scale
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.datasets.index import Reading, describe
+from mmseg_moe.datasets.class_mapping import map_classes
 
 TINY = "train data --backbone tiny --max-iters 1 --cfg-options"
 
 
 def scale_of(root):
-    return choose_scale(describe(root, Reading()), DINOV2)
+    index = scanned(root)
+    return choose_scale(index, map_classes(index), DINOV2)
+
+
+def config_for(index, spec=None, minutes=10):
+    class_map = map_classes(index)
+    setup = setup_new_model(index, class_map, spec or default_spec(), minutes)
+    return build_config(index, class_map, setup)
+
+
+def plan_as_on(device, monkeypatch):
+    for module in ("batch_size", "builder", "model_specs", "new_model", "time_budget"):
+        monkeypatch.setattr(f"mmseg_moe.autoconfig.{module}.get_device", lambda: device)
 
 
 def resized(root, sizes):
@@ -45,9 +58,12 @@ def test_small_objects_in_large_images_are_not_shrunk_away():
             labels[y : y + 10, x : x + 10] = 1
         save(f"data/masks/{seed}.png", labels)
         save(f"data/images/{seed}.png", np.dstack([200 * labels] * 3))
-    recipe = make_recipe(describe("data", Reading()))
-    assert recipe.test_steps[0]["factor"] == 1 and recipe.train_steps[0]["on_object"] == 0.5
-    assert recipe.settings["model"]["test_cfg"]["crop_size"] == (560, 560)
+    config = config_for(scanned("data"))
+    assert (
+        config["test_pipeline"][1]["factor"] == 1
+        and config["train_pipeline"][2]["on_object"] == 0.5
+    )
+    assert config["model"]["test_cfg"]["crop_size"] == (560, 560)
 
 
 def test_class_weights():
@@ -64,9 +80,9 @@ def test_class_weights():
 
 
 def test_minutes_become_steps_and_a_long_budget_tunes_the_backbone(monkeypatch):
-    monkeypatch.setattr("mmseg_moe.autoconfig.builder.get_device", lambda: "cpu")
-    data = describe(block_folder(train=60, val=3), Reading())
-    short, usual, long = (make_recipe(data, minutes=m).settings for m in (1, 4, 600))
+    plan_as_on("cpu", monkeypatch)
+    data = scanned(block_folder(train=60, val=3))
+    short, usual, long = (config_for(data, minutes=m) for m in (1, 4, 600))
     assert 3 < usual["train_cfg"]["max_iters"] / short["train_cfg"]["max_iters"] < 7
     spent = usual["train_cfg"]["max_iters"] * 0.052 + usual["train_cfg"]["views"] * 0.03
     assert 150 < spent < 240 and usual["train_cfg"]["type"] == "StoredFeatureLoop"
@@ -82,19 +98,19 @@ def slow_machine(monkeypatch):
 
     monkeypatch.setattr(speed, "_measure", measure)
     monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
-    monkeypatch.setattr("mmseg_moe.autoconfig.builder.get_device", lambda: "cpu")
-    return describe(resized("data", [(480, 320)] * 40), Reading())
+    plan_as_on("cpu", monkeypatch)
+    return scanned(resized("data", [(480, 320)] * 40))
 
 
 def test_a_short_budget_takes_smaller_steps_and_still_fits(slow_machine):
     for minutes, shape in ((20, (6, 16, 0.2)), (8, (4, 14, 0.4)), (2, (4, 10, 0.6))):
-        recipe = make_recipe(slow_machine, minutes=minutes)
-        loop, batch = recipe.settings["train_cfg"], recipe.loader["batch_size"]
+        config = config_for(slow_machine, minutes=minutes)
+        loop, batch = config["train_cfg"], config["train_dataloader"]["batch_size"]
         assert (batch, loop["crop"], loop["on_object"]) == shape
         spent = loop["max_iters"] * batch * (14 * loop["crop"]) ** 2 / 1e6
         assert 0.3 < spent / (60 * minutes) < 0.8
-    plans = (make_recipe(slow_machine, FAMILIES["r18-fast"], minutes) for minutes in (20, 6, 2))
-    assert [plan.train_steps[0]["window"] for plan in plans] == [256, 192, 128]
+    plans = (config_for(slow_machine, SPECS["r18-fast"], minutes) for minutes in (20, 6, 2))
+    assert [plan["train_pipeline"][2]["window"] for plan in plans] == [256, 192, 128]
 
 
 def test_rare_classes_weigh_more_in_few_steps():
@@ -102,15 +118,12 @@ def test_rare_classes_weigh_more_in_few_steps():
     assert powers == pytest.approx([0.4, 0.4, 0.25, 0.2, 0.2])
 
 
-def test_the_plan_sees_every_image_or_says_how_many(slow_machine):
-    images, outcomes = len(slow_machine.splits["train"]), set()
-    for minutes in np.linspace(0.5, 2, 16):
-        recipe = make_recipe(slow_machine, minutes=minutes)
-        views = recipe.settings["train_cfg"]["views"]
-        outcomes.add(partly := f"only {views} of the {images}" in recipe.reasons["Backbone"])
-        assert partly == (views < images)
-        assert not partly or recipe.test_steps[0]["area"] < 320**2
-    assert outcomes == {True, False}
+def test_every_image_is_seen_however_short_the_budget(slow_machine):
+    images = len(slow_machine.splits["train"])
+    short, usual = (config_for(slow_machine, minutes=minutes) for minutes in (0.2, 4))
+    assert short["train_cfg"]["views"] == images <= usual["train_cfg"]["views"]
+    assert short["test_pipeline"][1]["area"] < usual["test_pipeline"][1]["area"]
+    assert "seeing every image once takes" in short["reasons"]["Budget"]
 
 
 def test_init_writes_the_plan_that_train_follows(vit):
@@ -183,20 +196,19 @@ def gpu_plan(monkeypatch):
     """Plans as on a card with this much memory, whose step takes 25 ms."""
 
     def plan(data, minutes, gigabytes=80):
-        for module in ("recipe", "families"):
-            monkeypatch.setattr(f"mmseg_moe.autoconfig.{module}.get_device", lambda: "cuda")
-        monkeypatch.setattr("mmseg_moe.autoconfig.model_specs.has_fast_bfloat16", lambda _: True)
+        plan_as_on("cuda", monkeypatch)
+        monkeypatch.setattr("mmseg_moe.autoconfig.model_specs.supports_bf16", lambda _: True)
         monkeypatch.setattr("torch.cuda.mem_get_info", lambda: (1e9 * gigabytes,) * 2)
         monkeypatch.setattr(speed, "_measure", lambda *_: speed.Speed(0, 0.01, 0.025, 768))
         monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
-        return make_recipe(data, minutes=minutes)
+        return config_for(data, minutes=minutes)
 
     return plan
 
 
 def test_a_gpu_tunes_the_largest_backbone_that_fits(gpu_plan):
-    data = describe(resized("data", [(480, 320)] * 10), Reading())
-    large, small = (gpu_plan(data, 2, size).settings for size in (80, 6))
+    data = scanned(resized("data", [(480, 320)] * 10))
+    large, small = (gpu_plan(data, 2, size) for size in (80, 6))
     assert large["model"]["backbone"]["arch"] == "base" and "arch" not in small["model"]["backbone"]
     assert large["model"]["backbone"]["tuned_blocks"] == 12
     assert large["train_cfg"]["type"] == "FastTrainLoop"
@@ -208,10 +220,8 @@ def test_a_gpu_tunes_the_largest_backbone_that_fits(gpu_plan):
 
 
 def test_a_gpus_plan_leaves_time_to_start_and_ends_before_it_memorises(gpu_plan):
-    data = describe(resized("data", [(480, 320)] * 60), Reading())
+    data = scanned(resized("data", [(480, 320)] * 60))
     short, long = (gpu_plan(data, minutes) for minutes in (1.5, 60))
-    assert 20 < 0.025 * short.settings["train_cfg"]["max_iters"] < 60
-    assert (
-        "memorise" in long.reasons["TimeBudget"] and "memorise" not in short.reasons["TimeBudget"]
-    )
-    assert 0.025 * long.settings["train_cfg"]["max_iters"] < 300
+    assert 20 < 0.025 * short["train_cfg"]["max_iters"] < 60
+    assert "memorise" in long["reasons"]["Budget"] and "memorise" not in short["reasons"]["Budget"]
+    assert 0.025 * long["train_cfg"]["max_iters"] < 300

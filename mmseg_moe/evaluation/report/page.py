@@ -28,7 +28,8 @@ def embedded(picture: np.ndarray | Image.Image) -> str:
 
 def chart(title: str, points: Sequence[Sequence[float]]) -> dict:
     steps, values = np.array(points, float).T
-    low, high = min(0, values.min()), values.max() * 1.05 or 1
+    low = min(0, values.min())
+    high = values.max() * 1.05 or 1
     places = np.stack(
         [steps / max(steps.max(), 1) * CHART[0], (high - values) / (high - low) * CHART[1]], 1
     )

@@ -14,16 +14,17 @@ from mmengine.structures import PixelData
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from simulated_gpu import simulate
-from support import block_folder, blocks, cli, save
+from support import block_folder, blocks, cli, save, train
 
 from mmseg_moe import load_model
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.apis.test import build_runner, build_test_runner, train
+from mmseg_moe.apis.test import build_test_runner
 from mmseg_moe.autoconfig import speed
 from mmseg_moe.engine import loader_defaults
 from mmseg_moe.engine.fast_step.padded_batch import as_samples
 from mmseg_moe.engine.loops import device_crops
 from mmseg_moe.engine.loops.device_crops import DeviceCrops
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.ops.batching import map_in_batches
 from mmseg_moe.utils import machine
 
@@ -82,7 +83,7 @@ def plan(monkeypatch):
     assert cli("init --backbone tiny --out my.py", block_folder(size=96)) == 0
     options = {"train_dataloader.dataset.pipeline.2.window": 40, "log_level": "ERROR"}
     options.update({"train_dataloader.num_workers": 0, "default_hooks.report": None})
-    return load_config("my.py", max_iters=6, options=options)
+    return load_config("my.py", max_iters=6, cfg_options=options)
 
 
 def crops_from(cfg, step):

@@ -13,10 +13,10 @@ from mmengine.runner import Runner
 from simulated_gpu import simulate
 from support import tiny_config
 
-from mmseg_moe.apis.test import build_runner
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.engine.fast_step import step as fast_step
 from mmseg_moe.engine.optimizers.fused_groups import can_fuse, fused_groups
+from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.utils.errors import InputError
 
 GPU = torch.cuda.is_available()
@@ -308,7 +308,8 @@ def test_nothing_stops_the_gpu_between_logs(scenes, loop):
         torch.cuda.set_sync_debug_mode("error" if 10 <= runner.iter < 14 else "default")
 
     options = dict(
-        default_hooks__logger__interval=16, default_hooks__report=dict(type="ReportHook")
+        default_hooks__logger__interval=16,
+        default_hooks__report=dict(type="ReportHook", _delete_=True),
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

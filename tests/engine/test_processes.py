@@ -13,10 +13,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import REPO, block_folder, cli, free_port, launch, run, tiny_config
+from support import REPO, block_folder, cli, free_port, launch, run, tiny_config, train
 
 from mmseg_moe.apis.test import run_test as evaluate
-from mmseg_moe.apis.test import train
 from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
 from mmseg_moe_entry import torchrun
 

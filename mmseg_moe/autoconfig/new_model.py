@@ -1,0 +1,158 @@
+"""Choosing how to train a new model, from the data, the machine and the time."""
+
+import copy
+
+import numpy as np
+from mmengine.device import get_device
+
+from mmseg_moe.datasets.bands import band_scaling
+from mmseg_moe.datasets.class_mapping import ClassMap
+from mmseg_moe.datasets.index import DatasetIndex
+from mmseg_moe.utils.config import find_typed_dicts, read_config
+from mmseg_moe.utils.errors import InputError
+
+from .batch_size import WANTED_STEPS, batch_choices
+from .builder import TrainingSetup
+from .model_specs import ModelSpec
+from .scale import Scale, choose_scale, median_size
+from .time_budget import TimeBudget, Workload, fit_to_time
+
+DEFAULT_MINUTES = 10.0
+TUNING_MINUTES = 120  # on a CPU, a shorter run does better with the backbone frozen
+WEIGHT_POWER = 0.2
+MAX_WEIGHT = 4.0
+SPARSE_SHARE = 0.02
+
+
+def class_weights(pixels: np.ndarray, power: float = WEIGHT_POWER) -> list[float]:
+    ratios = np.median(pixels[pixels > 0]) / np.maximum(pixels, 1)
+    return np.minimum(ratios**power, MAX_WEIGHT).round(2).tolist()
+
+
+def weight_power(steps: float) -> float:
+    """Rare classes are learnt last, so in few steps they need up to twice the help."""
+    return WEIGHT_POWER * float(np.clip((WANTED_STEPS / steps) ** 0.5, 1, 2))
+
+
+def _model_config(spec: ModelSpec, classes: int, bands: int | None, tunes: bool) -> dict:
+    """``bands`` is ``None`` for photos."""
+    cfg = read_config(spec.base)
+    cfg.merge_from_dict({"model": copy.deepcopy(spec.model)})
+    model = cfg.to_dict()["model"]
+    head = model["decode_head"]
+    head["num_classes"] = classes
+    head["loss_decode"] = head.get("loss_decode") or [{"type": "UpsampleCrossEntropyLoss"}]
+    if bands:
+        model["data_preprocessor"].update(
+            mean=[115.0] * bands, std=[58.0] * bands, bgr_to_rgb=False
+        )
+    for backbone in model["backbone"].get("backbones") or [model["backbone"]]:
+        if bands:
+            backbone["in_channels"] = bands
+        if bands and "frozen_stages" in backbone:  # a ResNet's stem has to learn the new bands
+            backbone["frozen_stages"] = -1
+        if tunes and backbone["type"] == "DINOv2":
+            backbone.update(tuned_blocks=12, drop_channels=0.1)
+    return model
+
+
+def _set_class_weights(model: dict, weights: list[float]) -> None:
+    for loss in find_typed_dicts(model["decode_head"]["loss_decode"]):
+        if loss["type"] in ("UpsampleCrossEntropyLoss", "MixtureOfExpertsLoss"):
+            loss["class_weight"] = weights
+
+
+def _sliding_windows(index: DatasetIndex, scale: Scale) -> dict:
+    """A larger input would be unlike anything that the model has seen."""
+    assert scale.window
+    window = min(scale.window, max(scale.size_for(*index.splits["train"][0].size)))
+    stride = max(1, round(0.8 * window / scale.multiple)) * scale.multiple
+    return {
+        "slide_above": round(1.5 * window**2),
+        "crop_size": (window, window),
+        "stride": (min(stride, window),) * 2,
+    }
+
+
+def _describe_backbone(work: Workload, budget: TimeBudget, tunes: bool) -> str:
+    if tunes:
+        cause = "there is a GPU" if get_device() == "cuda" else "the budget is long"
+        return f"fine-tuned with the head, since {cause}"
+    if not work.stores_features:
+        return "trained with the head"
+    return (
+        f"frozen; its features for {budget.views} augmented images are computed once, which "
+        "leaves the time to the head"
+    )
+
+
+def setup_new_model(
+    index: DatasetIndex,
+    class_map: ClassMap,
+    spec: ModelSpec,
+    minutes: float,
+    *,
+    scaling: dict | None = None,
+    extra_images: int = 0,
+) -> TrainingSetup:
+    """Time the model on this machine, and choose its scale, batch and length.
+
+    Args:
+        scaling: A ``ScaleBands`` step. By default it comes from the data.
+        extra_images: How many will be trained on beside the data's own.
+    """
+    pixels = class_map.pixels(index.splits["train"])
+    if not pixels.any():
+        raise InputError(f"Every pixel of the training labels in {index.root} is ignored")
+    tunes = spec.foundation and (get_device() == "cuda" or minutes >= TUNING_MINUTES)
+    stores_features = spec.foundation and not tunes
+    scaling = scaling or band_scaling(index)
+    bands = len(scaling["ranges"]) if scaling else None
+    model = _model_config(spec, len(class_map.classes), bands, tunes)
+    _set_class_weights(model, class_weights(pixels))
+
+    images = len(index.splits["train"]) + extra_images
+    work = Workload(index, len(class_map.classes), images, stores_features)
+    scale = choose_scale(index, class_map, spec)
+    batches = batch_choices(scale, stores_features=stores_features, tunes=tunes)
+    scale, batch, budget = fit_to_time(work, model, scale, batches, minutes)
+
+    weights = class_weights(pixels, weight_power(budget.possible))
+    _set_class_weights(model, weights)
+    balance = f"class weights of {min(weights):g} to {max(weights):g}, by rarity; "
+    is_sparse = 1 - pixels.max() / pixels.sum() < SPARSE_SHARE
+    if is_sparse:
+        batch = batch._replace(on_object=max(batch.on_object, 0.5))
+    balance += f"{batch.on_object:.0%} of the {batch.crop}² crops are placed on a random class"
+    if is_sparse:
+        balance += ", since labels are sparse"
+    if scale.window:
+        model["test_cfg"] = {**model.get("test_cfg", {}), **_sliding_windows(index, scale)}
+    overrides = {}
+    if tunes:
+        rates = {"custom_keys": {".vit.": {"lr_mult": 0.01}}}
+        overrides["optim_wrapper"] = {"optimizer": {"lr": 1e-3}, "paramwise_cfg": rates}
+    zoom = 1.5
+    if stores_features:
+        zoom = 1.3 if budget.views >= 2 * images else 1.1
+
+    height, width = median_size(index)
+    new_height, new_width = scale.size_for(height, width)
+    return TrainingSetup(
+        base=spec.base,
+        model={"_delete_": True, **model},
+        scale=scale,
+        batch=batch,
+        budget=budget,
+        stores_features=stores_features,
+        ratio_range=(round(1 / zoom, 2), zoom),
+        band_scaling=scaling,
+        test_steps=[scale.step],
+        reasons={
+            "Scale": f"{width}×{height} is resized to {new_width}×{new_height}: {scale.reason}",
+            "Backbone": _describe_backbone(work, budget, tunes),
+            "Balance": balance,
+            "Budget": budget.describe(minutes),
+        },
+        overrides=overrides,
+    )

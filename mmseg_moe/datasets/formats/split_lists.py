@@ -1,0 +1,92 @@
+"""``train.txt``, ``val.txt`` and ``test.txt``, beside labels of any format."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..io.file_listing import IMAGE_SUFFIXES, normalize_path
+from ..problems import DataProblem, note_about
+from ..samples import FoundSamples
+from .export_folder import ExportFolder, basename, parents, path_endings, stem
+from .split_names import SPLITS
+
+LIST_FOLDERS = ("splits", "imagesets/segmentation")
+
+
+def _find_lists(folder: ExportFolder) -> dict[str, str]:
+    """Each split's list, with training's first."""
+    lists: dict[str, str] = {}
+    for name in folder.ending(".txt"):
+        split = SPLITS.get(stem(basename(name)).lower())
+        at_top = name.count("/") <= folder.shared_depth
+        if split and (at_top or "/".join(parents(name)).lower().endswith(LIST_FOLDERS)):
+            lists.setdefault(split, name)
+    return {split: lists[split] for split in ("train", "val", "test") if split in lists}
+
+
+def _spellings(line: str) -> list[str]:
+    """A line may hold another machine's path, an extension, or a mask's path after the image's."""
+    spellings = []
+    for text in (line, line.split()[0]):
+        name = normalize_path(text).strip('"')
+        if name.lower().endswith(IMAGE_SUFFIXES):
+            name = os.path.splitext(name)[0]
+        spellings += path_endings(name)
+    return spellings
+
+
+def apply_split_lists(
+    folder: ExportFolder, found: FoundSamples, formats: Sequence[str]
+) -> list[str]:
+    """Give the listed samples their splits, and take out those that the lists pass over.
+
+    Args:
+        formats: Each sample's format. One that no list mentions was added after they were made.
+
+    Returns:
+        The images that were taken out.
+    """
+    lists = _find_lists(folder)
+    samples = found.samples
+    by_ending = defaultdict(list)
+    for index, sample in enumerate(samples if lists else ()):
+        for ending in path_endings(sample.name):
+            by_ending[ending].append(index)
+    image_stems = {stem(basename(name)) for name in folder.images} if lists else set()
+
+    listed: dict[int, str] = {}
+    for split, name in lists.items():
+        folder.used.add(folder.path(name))
+        unknown = []
+        repeated = []
+        for line in filter(None, map(str.strip, folder.text(name).splitlines())):
+            spellings = _spellings(line)
+            matches = next((by_ending[text] for text in spellings if text in by_ending), [])
+            matches = [index for index in matches if samples[index].split == split] or matches
+            if len(matches) > 1:
+                cause = f"{line!r} may be {samples[matches[0]].name} or {samples[matches[1]].name}"
+                found.problems.append(DataProblem(folder.path(name), cause, "Give its folder too"))
+            elif not matches and image_stems.isdisjoint(spellings) and split != "test":
+                unknown.append(line[:80])
+            elif matches and listed.setdefault(matches[0], split) != split:
+                repeated.append(line)
+        found.notes += note_about(unknown, f"line(s) of {folder.path(name)} name no image")
+        found.notes += note_about(
+            repeated, f"image(s) are in an earlier list too, so not in {split}"
+        )
+
+    has_own_splits = len({sample.split for sample in samples}) > 1
+    listed_formats = {formats[index] for index in listed}
+    lists_are_whole = "train" in listed.values()
+    found.samples = []
+    passed_over = []
+    for index, sample in enumerate(samples):
+        if index in listed:
+            found.samples.append(sample._replace(split=listed[index]))
+        elif not listed or (has_own_splits and sample.split):
+            found.samples.append(sample)
+        elif lists_are_whole and formats[index] in listed_formats:
+            passed_over.append(sample.image)
+        else:
+            found.samples.append(sample._replace(split="train"))
+    return passed_over
