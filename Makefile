@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
 CLASSIC := .venv-classic
+NEWEST := .venv-newest
+PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint test-classic setup gpu-check
+.PHONY: demo test lint test-classic test-newest setup gpu-check
 
 setup: $(VENV)/.installed
 
@@ -30,7 +32,7 @@ lint: $(VENV)/.dev-installed
 	$(VENV)/bin/lint-imports
 
 test: lint
-	$(VENV)/bin/pytest -q
+	$(VENV)/bin/python $(PYTEST)
 
 # An existing MMSeg project's environment: torch 2.1 and compiled mmcv. Needs micromamba.
 $(CLASSIC)/.installed: pyproject.toml
@@ -43,4 +45,15 @@ $(CLASSIC)/.installed: pyproject.toml
 	touch $@
 
 test-classic: $(CLASSIC)/.installed
-	$(CLASSIC)/bin/python -m pytest -q
+	$(CLASSIC)/bin/python $(PYTEST) tests/compat tests/checkpoint tests/models/test_segmentor.py \
+		tests/release/test_format_*.py tests/apis/test_python.py tests/data/test_bands.py
+
+# What a new user gets: no version is held back, other than those that pyproject.toml holds.
+$(NEWEST)/.installed: pyproject.toml
+	rm -rf $(NEWEST)
+	micromamba create --quiet -y -p $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu pip
+	$(NEWEST)/bin/python -m pip install --quiet -e '.[standalone,test]'
+	touch $@
+
+test-newest: $(NEWEST)/.installed
+	$(NEWEST)/bin/python $(PYTEST) tests/data tests/inference/test_outputs.py

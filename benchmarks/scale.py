@@ -17,7 +17,7 @@ from mmseg_moe.deploy.publish import publish
 from mmseg_moe.inference.predictor import Predictor
 
 from .measure import hardware
-from .own_data import command
+from .runs import command
 
 
 def large_image(folder: Path) -> None:
@@ -29,8 +29,8 @@ def large_image(folder: Path) -> None:
     model = publish(Predictor(MODELS.build(parts["model"]), parts, meta), folder)
     scene = Image.fromarray(draw_scene(np.random.default_rng(0), 512)[0])
     scene.resize((8000, 6000)).save(folder / "large.jpg")
-    _, seconds, peak = command("predict", model, folder / "large.jpg", "--out", folder / "out")
-    print(f"8000×6000, 150 classes: {seconds} s, {peak} GB at the peak")
+    run = command("predict", model, folder / "large.jpg", "--out", folder / "out")
+    print(f"8000×6000, 150 classes: {run['seconds']} s, {run['GB']} GB at the peak")
 
 
 def many_images(folder: Path) -> None:
@@ -56,12 +56,9 @@ def many_images(folder: Path) -> None:
         categories = [{"id": index, "name": name} for index, name in enumerate("abcde")]
         content = {"images": images, "annotations": annotations, "categories": categories}
         (root / "labels.json").write_text(json.dumps(content))
-        first, later = (
-            command("check", root, XDG_CACHE_HOME=str(folder / "cache")) for _ in range(2)
-        )
-        print(
-            f"{count} images: {first[1]} s, {first[2]} GB at the peak; a second time {later[1]} s"
-        )
+        for name in ("first", "second"):
+            run = command("check", root, cache=folder / "cache")
+            print(f"{count} images, {name} time: {run['seconds']} s, {run['GB']} GB at the peak")
 
 
 def main() -> None:

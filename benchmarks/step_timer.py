@@ -5,11 +5,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.device import get_device
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
+from mmseg_moe.engine.loops.resumable_loop import loop_notes
 from mmseg_moe.utils.machine import synchronize
 
 
@@ -47,10 +49,11 @@ class StepTimerHook(Hook):
     def after_train(self, runner: Runner) -> None:
         step_ms = 1000 * (_now() - self.start) / (runner.iter - self.timed_from)
         image_ms = []
+        torch.backends.cudnn.benchmark = False  # it would try every kernel for each image size
         for _ in range(self.validations):
             start = _now()
             runner.val_loop.run()
             image_ms.append(1000 * (_now() - start) / len(runner.val_dataloader.dataset))
-        step = getattr(runner.train_loop, "notes", {}).get("Step", "plain")
+        step = loop_notes(runner).get("Step", "plain")
         times = {"step_ms": step_ms, "image_ms": image_ms, "step": step}
         Path(runner.work_dir, "times.json").write_text(json.dumps(times))

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     data: str
     terms: str
     credit: str
+    has_resnet: bool = True
 
 
 MODELS = {
@@ -45,6 +46,13 @@ MODELS = {
         ATTRIBUTION,
         "The images and labels are from the authors of the Roboflow Universe set in "
         "Srikanta1122/Image_Segmentation_By_YOLOv8 on GitHub.",
+    ),
+    "voc": Entry(
+        "VOCdevkit/VOC2012",
+        "For research only. The photos that it learnt from are under Flickr's terms.",
+        "The images and labels are PASCAL VOC 2012's, by Mark Everingham, Luc Van Gool, "
+        "Christopher Williams, John Winn and Andrew Zisserman.",
+        has_resnet=False,
     ),
 }
 
@@ -75,7 +83,7 @@ def main() -> None:
     args = parser.parse_args()
     entry = MODELS[args.name]
     folder = run_folder(args.work_dir, "zoo", args.name)
-    options = [EVERY_THIRD_FRAME] * (entry.data == "CamVid")
+    options = [EVERY_THIRD_FRAME] if entry.data == "CamVid" else []
     if args.name == "streets-fast":
         photos = label_photos(args.data_root / EXPORTS["facades"] / "train", folder / "photos")
         options.append(f"train_dataloader.dataset.datasets.1.data_root={photos}")
@@ -83,7 +91,7 @@ def main() -> None:
     data = args.data_root / entry.data
     run = config, "--resume", "--data-root", data, "--work-dir", folder / "run"
     command("train", *run, *["--cfg-options", *options] if options else [])
-    card = "--terms", entry.terms + RESNET, "--credit", entry.credit
+    card = "--terms", entry.terms + (RESNET if entry.has_resnet else ""), "--credit", entry.credit
     shutil.rmtree(folder / "published", ignore_errors=True)
     out = folder / "published" / f"{args.name}.safetensors"
     command("publish", folder / "run", "--out", out, "--half", "--without-backbone", *card)

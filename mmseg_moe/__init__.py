@@ -3,8 +3,10 @@
 from . import compat  # isort: skip  (first: MMSeg does not import on mmcv-lite without it)
 from . import datasets, engine, evaluation, models, ops
 from .apis.check import check
+from .apis.compare import compare
 from .apis.distill import distill
 from .apis.extend import extend
+from .apis.prepare import prepare
 from .apis.test import test
 from .apis.train import init, train
 from .inference.load_model import load_model
@@ -13,6 +15,7 @@ from .version import __version__
 __all__ = [
     "__version__",
     "check",
+    "compare",
     "compat",
     "datasets",
     "distill",
@@ -23,6 +26,7 @@ __all__ = [
     "load_model",
     "models",
     "ops",
+    "prepare",
     "test",
     "train",
 ]

@@ -15,6 +15,11 @@ EXIT_MESSAGES = "MMSEG_MOE_EXIT_MESSAGES"
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    if args.command == "zoo":
+        from .zoo import zoo_table
+
+        print(zoo_table())
+        return 0
     try:
         from mmseg_moe.cli import run
     except ImportError as error:  # mmcv or OpenCV is missing, and the message says what to install

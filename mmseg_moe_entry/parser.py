@@ -55,7 +55,9 @@ def _reading_arguments(parser: ArgumentParser) -> None:
         choices=["background", "skip"],
         help="whether images without shapes hold nothing to label, or are yet to be labelled",
     )
-    group.add_argument("--seed", type=int, default=0, help="for the split, where there is none")
+    group.add_argument(
+        "--seed", type=int, help="for training, and for a split that is drawn; by default 0"
+    )
 
 
 def _planning_arguments(parser: ArgumentParser, minutes: int, backbone: str | None) -> None:
@@ -74,7 +76,12 @@ def _planning_arguments(parser: ArgumentParser, minutes: int, backbone: str | No
 def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
     _config_arguments(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="for the log, the report and checkpoints")
-    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
+    parser.add_argument(
+        "--launcher",
+        choices=["none", "pytorch", "slurm", "mpi"],
+        default="none",
+        help="what started the processes",
+    )
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=SUPPRESS)
     if training:
         parser.add_argument("--max-iters", type=int, metavar="N", help="scale the whole schedule")
@@ -103,7 +110,7 @@ def _training_commands(add: Any) -> None:
 
     parser = add("init", "Write the config that `train` would build for a data folder, to edit.")
     parser.add_argument("data", metavar="DATA", help=DATA)
-    parser.add_argument("--out", required=True, metavar="FILE.py")
+    parser.add_argument("--out", required=True, metavar="FILE.py", help="the config to write")
     _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
 
     parser = add("test", "Score a model on a data folder, or on a config's test data.")
@@ -145,7 +152,7 @@ def _model_commands(add: Any) -> None:
     def with_model(name: str, text: str, out: str) -> ArgumentParser:
         parser = add(name, text)
         parser.add_argument("model", help=MODEL)
-        parser.add_argument("--out", required=True, metavar=out)
+        parser.add_argument("--out", required=True, metavar=out, help="where to write")
         parser.add_argument("--config", help="use this config in place of the one in the model")
         return parser
 
@@ -175,9 +182,33 @@ def _model_commands(add: Any) -> None:
     add("zoo", "List the trained models that ship with the package.")
 
 
+def _research_commands(add: Any) -> None:
+    parser = add("prepare", "Download a public data set, and put it where the configs expect it.")
+    parser.add_argument("name", choices=["voc", "ade20k"], help="VOC 2012 with SBD, or ADE20K")
+    parser.add_argument("--data-root", metavar="DIR", help="put it here instead")
+    parser.add_argument("--archives", metavar="DIR", help="where its archives are, or are to go")
+
+    parser = add("compare", "Compare finished runs, or train configs and compare them.")
+    parser.add_argument(
+        "sources", nargs="+", metavar="RUN|CONFIG", help="the first is the baseline"
+    )
+    parser.add_argument("--out", metavar="FILE.csv", help="the table; a page is written beside it")
+    parser.add_argument("--seeds", type=int, metavar="N", help="runs of each config; by default 1")
+    parser.add_argument(
+        "--work-dir", metavar="DIR", help="for the runs; by default work_dirs/compare"
+    )
+    parser.add_argument("--max-iters", type=int, metavar="N", help="scale each config's schedule")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="runs at once on each GPU; by default 1"
+    )
+    _config_arguments(parser)
+
+
 def _other_commands(add: Any) -> None:
     parser = add("demo", "Train on drawn scenes, with nothing to download.")
-    parser.add_argument("--work-dir", default="work_dirs/demo", metavar="DIR")
+    parser.add_argument(
+        "--work-dir", default="work_dirs/demo", metavar="DIR", help="for the data and the run"
+    )
     parser.add_argument("--max-iters", type=int, metavar="N", help="steps")
 
     parser = add("configs", "List the shipped configs, or start one of your own from one.")
@@ -188,18 +219,18 @@ def _other_commands(add: Any) -> None:
     parser = add(
         "sweep", "Tabulate and plot a mediated model's accuracy and cost over its threshold T."
     )
-    parser.add_argument("source", metavar="CONFIG")
+    parser.add_argument("source", metavar="CONFIG", help="a classifier's config")
     parser.add_argument("model", help=MODEL)
-    parser.add_argument("--out", required=True, metavar="DIR")
-    parser.add_argument("--thresholds", type=float, nargs="+")
+    parser.add_argument("--out", required=True, metavar="DIR", help="for the table and the plot")
+    parser.add_argument("--thresholds", type=float, nargs="+", help="the values of T to try")
     _config_arguments(parser)
 
     parser = add(
         "superclasses", "Write a hierarchy file, from a classifier's confusions or from WordNet."
     )
-    parser.add_argument("source", metavar="CONFIG")
+    parser.add_argument("source", metavar="CONFIG", help="a classifier's config")
     parser.add_argument("model", nargs="?", help=MODEL)
-    parser.add_argument("--out", required=True, metavar="FILE.json")
+    parser.add_argument("--out", required=True, metavar="FILE.json", help="the file to write")
     parser.add_argument("--count", type=int, default=2, help="how many clusters")
     parser.add_argument("--wordnet", metavar="FILE", help="ImageNet's wordnet.is_a.txt")
     parser.add_argument("--ancestor", default="n00021939", help="by default, 'artifact'")
@@ -210,8 +241,8 @@ def make_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="mmseg-moe", description="From labelled images to a segmentation model in use."
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version, and exit")
+    parser.add_argument("--version", action=_Version, nargs=0, default=SUPPRESS, help="show the version, and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for group in (_training_commands, _model_commands, _other_commands):
+    for group in (_training_commands, _model_commands, _research_commands, _other_commands):
         group(lambda name, text: commands.add_parser(name, help=text, description=text))
     return parser

@@ -1,4 +1,2 @@
 # What `mmseg-moe extend MODEL DATA` builds on. The command adds the model.
 _base_ = ["./datasets/folders.py", "./schedules/head.py", "./runtime.py"]
-val_evaluator = dict(type="SceneParsingMetric")
-test_evaluator = dict(type="SceneParsingMetric")

@@ -10,6 +10,3 @@ model = dict(
     ),
     test_cfg=dict(mode="whole"),
 )
-val_evaluator = dict(type="SceneParsingMetric")
-test_evaluator = dict(type="SceneParsingMetric")
-tta_model = dict(type="LeanTTAModel")

@@ -148,6 +148,11 @@ def make_args(source: str | Path | None, **options: Any) -> RunArgs:
         return replace(args, data=str(source))
     if source:
         find_config(source)
+    if "seed" in for_data:
+        cfg_options = {**args.cfg_options, "randomness.seed": for_data["seed"]}
+        args = replace(
+            args, cfg_options=cfg_options, data_options=replace(args.data_options, seed=0)
+        )
     for option in args.planning_options():
         raise InputError(
             f"{option} is for a data folder. With a config, see --max-iters and --cfg-options."

@@ -38,7 +38,8 @@ def _sweep_head(
     for data in loader:
         data = model.data_preprocessor(data)
         features = model.extract_feat(data["inputs"])
-        timed += [features] * (len(timed) < 20)
+        if len(timed) < 20:
+            timed.append(features)
         metas = [sample.metainfo for sample in data["data_samples"]]
         for index, head.mediation_threshold in enumerate(thresholds):
             explanation = head.explain(features)

@@ -118,6 +118,7 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
         "palette": class_map.palette,
         "reasons": dict(setup.reasons),
         "model": setup.model,
+        "randomness": {"seed": index.options.seed},
         **setup.overrides,
         **_schedule(setup),
         **_pipelines(index, setup),

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from mmseg_moe.utils.paths import ZOO
+from mmseg_moe_entry.zoo import zoo_models
 
 from .formats import Checkpoint
-from .zoo import zoo_models
 
 
 def own_terms(checkpoint: Checkpoint) -> dict[str, str]:

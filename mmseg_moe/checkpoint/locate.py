@@ -9,8 +9,9 @@ import torch
 from mmengine.runner import get_external_models, get_mmcls_models, get_torchvision_models
 
 from mmseg_moe.utils.cache import cache_folder, text_digest
+from mmseg_moe.utils.download import download, not_downloaded
 from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import atomic_write, file_digest
+from mmseg_moe.utils.files import file_digest
 from mmseg_moe.utils.paths import ZOO
 
 PUBLISHED_NAME = "model.safetensors"
@@ -43,15 +44,6 @@ def best_checkpoints(work_dir: str | Path) -> list[Path]:
     return sorted(found, key=lambda path: not path.name.startswith("best_mIoU"))
 
 
-def _not_downloaded(address: str, error: Exception) -> InputError:
-    """The Hub's client gives its advice, such as to log in, on later lines."""
-    message = " ".join(str(error).split())
-    return InputError(
-        f"Could not download {address}: {type(error).__name__}: {message} "
-        "(a local file can be named in its place)"
-    )
-
-
 def download_from_hub(address: str) -> Path:
     from huggingface_hub import hf_hub_download, parse_hf_uri  # slow to import, and seldom needed
 
@@ -65,18 +57,7 @@ def download_from_hub(address: str) -> Path:
     try:
         return Path(hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))
     except Exception as error:  # each release of the client has another HTTP library's errors
-        raise _not_downloaded(address, error) from error
-
-
-def download(url: str, path: Path) -> None:
-    """By the Hub's client, which shows progress and goes on after a dropped connection."""
-    from huggingface_hub.file_download import http_get
-
-    with atomic_write(path) as stream:
-        try:
-            http_get(url, stream, displayed_filename=Path(urlparse(url).path).name)
-        except Exception as error:  # as above
-            raise _not_downloaded(url, error) from error
+        raise not_downloaded(address, error) from error
 
 
 def _download_once(url: str) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 from mmengine.logging import MMLogger
 
 from mmseg_moe.apis.context import running_command
-from mmseg_moe.engine.process_group import end_processes
+from mmseg_moe.engine.process_group import end_processes, watch_peers
 from mmseg_moe.utils.console import close_bars, printable, show
 from mmseg_moe.utils.errors import Stopped, find_cause
 from mmseg_moe_entry import EXIT_MESSAGES, main
@@ -55,6 +55,7 @@ def run(args: Namespace) -> int:
     MMLogger.get_instance(uuid.uuid4().hex, log_level="ERROR")  # until a run opens its own log
     if getattr(args, "launcher", None) not in ("slurm", "mpi"):
         return _run_command(args)
+    watch_peers()
     try:
         status = _run_command(args)
     except Exception:

@@ -15,12 +15,13 @@ from mmseg_moe.apis.check import class_table
 from mmseg_moe.apis.demo import run_demo
 from mmseg_moe.apis.superclasses import confusion_matrix
 from mmseg_moe.apis.train import TrainResult
-from mmseg_moe.checkpoint.zoo import zoo_table
 from mmseg_moe.datasets.class_folders import class_names
 from mmseg_moe.datasets.mask_values import format_value
+from mmseg_moe.datasets.prepare.benchmarks import BENCHMARKS
 from mmseg_moe.datasets.problems import grouped
 from mmseg_moe.deploy.publish import publish as publish_model
 from mmseg_moe.engine.hooks.console import score_line
+from mmseg_moe.evaluation.comparison import tables
 from mmseg_moe.models.classifiers.hierarchy import cluster_confusions, split_by_ancestor
 from mmseg_moe.utils.config import find_config, literal, read_config, shipped_configs
 from mmseg_moe.utils.console import command, say, say_notes, say_table, show, some
@@ -100,6 +101,24 @@ def distill(args: Namespace) -> None:
     _show_result(mmseg_moe.distill(**_keywords(args)))
 
 
+def prepare(args: Namespace) -> None:
+    counts = mmseg_moe.prepare(**_keywords(args))
+    benchmark = BENCHMARKS[args.name]
+    where = ["--data-root", args.data_root] if args.data_root else []
+    sizes = ", ".join(f"{count} images for {split}" for split, count in counts.items())
+    say_table([("Data", f"{args.data_root or benchmark.root}: {sizes}")])
+    say_table([("Next", command("train", benchmark.config, *where))])
+
+
+def compare(args: Namespace) -> None:
+    result = mmseg_moe.compare(**_keywords(args))
+    for make_rows in (tables.class_rows, tables.setting_rows, tables.summary_rows):
+        rows = make_rows(result.variants)
+        if rows:
+            say(tables.as_text(rows))
+    say_table([("Table", str(result.table)), ("Page", str(result.page))])
+
+
 def demo(args: Namespace) -> None:
     result, picture = run_demo(args.work_dir, args.max_iters)
     _show_result(result)
@@ -155,7 +174,9 @@ def configs(args: Namespace) -> None:
 def sweep(args: Namespace) -> None:
     cfg = _config(args, args.out)
     result = sweeping.sweep(cfg, args.model, args.out, args.thresholds or sweeping.THRESHOLDS)
-    say(sweeping.table(result["val"]))
+    for key in ("superclasses", "confidence", "val"):
+        if result.get(key):
+            say(sweeping.table(result[key]))
     if "chosen_T" in result:
         say(f"Chosen on the images held out from training: T = {result['chosen_T']:g}")
 
@@ -177,7 +198,3 @@ def superclasses(args: Namespace) -> None:
         f"Wrote {args.out}: "
         + ", ".join(f"{name} ({len(group)})" for name, group in groups.items())
     )
-
-
-def zoo(args: Namespace) -> None:
-    say(zoo_table())

@@ -112,6 +112,8 @@ class ClassFolderDataset(BaseDataset):
 
 @TRANSFORMS.register_module()
 class PackClassInputs(BaseTransform):
+    """``PackSegInputs`` for a classifier: a 3×H×W image, and a sample with its ``gt_label``."""
+
     def transform(self, results: dict) -> dict:
         meta = {key: results[key] for key in ("img_path", "gt_label") if key in results}
         image = torch.from_numpy(results["img"].transpose(2, 0, 1).copy())

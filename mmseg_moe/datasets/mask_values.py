@@ -20,8 +20,10 @@ def parse_value(text: str) -> Value:
         return int(text)
     if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
         return tuple(bytes.fromhex(text[1:]))
-    if re.fullmatch(r"\d+:\d+:\d+", text) and max(rgb := tuple(map(int, text.split(":")))) < 256:
-        return rgb
+    if re.fullmatch(r"\d+:\d+:\d+", text):
+        rgb = tuple(map(int, text.split(":")))
+        if max(rgb) < 256:
+            return rgb
     raise InputError(f"{text!r} is not a mask value. Write a number, R:G:B or #rrggbb.")
 
 

@@ -74,10 +74,11 @@ def find_pairs(
             if name not in images
         ]
     for name in names:
+        twins = max(images[name], masks.get(name, []), key=len)
         if mask_dir and name not in masks:
             cause = f"it has no mask in {mask_dir}"
             problems.append(DataProblem(images[name][0], cause, "Add one, or remove the image"))
-        elif twins := next((f for f in (images[name], masks.get(name, [])) if len(f) > 1), None):
+        elif len(twins) > 1:
             cause = f"{twins[1]} has the same name, so the pairing is ambiguous"
             problems.append(DataProblem(twins[0], cause, "Rename or remove one of them"))
         else:

@@ -33,6 +33,8 @@ class SceneDataset(BaseSegDataset):
             (``'ignore'``). ``'auto'`` goes by the sizes, and refuses where they do not tell.
         extra_splits: More ``dict(ann_file=..., seg_map_path=...)`` over the same images. An
             image that is listed twice keeps its first mask.
+        img_suffix, seg_map_suffix: What the names end in. By default, any image file counts.
+        lazy_init: As in mmengine.
     """
 
     LAYOUT = "  images/{train,val}/NAME.jpg\n  masks/{train,val}/NAME.png"

@@ -43,16 +43,10 @@ class _Network(nn.Module):
         return self.model(window, mode="tensor")
 
 
-def _padded_size(spec: Preprocessing, size: Sequence[int]) -> Sequence[int]:
-    for sizing in spec.sizings:
-        size = sizing.size_for(*size)
-    return spec.padded_size(*size)
-
-
 def _window_size(predictor: Predictor, size: Sequence[int]) -> list[int]:
     assert predictor.input
     windows = predictor.model.windows
-    height, width = _padded_size(predictor.input, size)
+    height, width = predictor.input.network_size(*size)
     if height * width <= windows.above:
         return [height, width]
     return [*map(min, (height, width), windows.crop)]
@@ -79,7 +73,7 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
         )
     inner = onnx.compose.add_prefix(onnx.load_from_string(traced.getvalue()), NETWORK)
     sides = [1, *size] if size else ["batch", "height", "width"]
-    is_one_window = size and np.prod(_padded_size(spec, size)) <= model.windows.above
+    is_one_window = size and np.prod(spec.network_size(*size)) <= model.windows.above
     windows = None if is_one_window else model.windows
     graph = wrap_with_preprocessing(
         inner.graph, spec, windows, model.align_corners, model.out_channels, sides

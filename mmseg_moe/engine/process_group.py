@@ -53,6 +53,7 @@ class _PeerWatch:
         self.thread.join()
 
 
+_watches_peers = False
 _peer_watch: _PeerWatch | None = None
 
 
@@ -84,6 +85,7 @@ def _set_torch_variables(launcher: str, port: int | None) -> None:
 
 def start_processes(launcher: str, dist_cfg: dict | None = None) -> None:
     """Join the job's other processes, if it has any and they have not been joined."""
+    global _peer_watch
     if launcher == "none" or is_distributed():
         return
     device = get_device()
@@ -100,13 +102,14 @@ def start_processes(launcher: str, dist_cfg: dict | None = None) -> None:
         distributed.init_process_group("gloo", timeout=timedelta(seconds=dist_cfg["timeout"]))
     else:
         init_dist("pytorch", **dist_cfg)
+    if _watches_peers and get_dist_info()[1] > 1:
+        _peer_watch = _PeerWatch()
 
 
 def watch_peers() -> None:
-    """From now until ``end_processes``, the end of any process ends them all."""
-    global _peer_watch
-    if get_dist_info()[1] > 1:
-        _peer_watch = _PeerWatch()
+    """From ``start_processes`` until ``end_processes``, the end of any process ends them all."""
+    global _watches_peers
+    _watches_peers = True
 
 
 def end_processes() -> None:

@@ -101,6 +101,16 @@ def _use_safe_parts(cfg: Config) -> list[str]:
     return list(dict.fromkeys(changes))
 
 
+def _add_evaluators(cfg: Config) -> list[str]:
+    """For a config that has one of our models and a data set of its own, which names no metric."""
+    changes = []
+    for split in ("val", "test"):
+        if cfg.get(f"{split}_dataloader") and f"{split}_evaluator" not in cfg:
+            cfg[f"{split}_evaluator"] = {"type": "SceneParsingMetric"}
+            changes.append(f"{split}_evaluator -> SceneParsingMetric, since there was none")
+    return changes
+
+
 def _bound_scoring(cfg: Config) -> list[str]:
     model = cfg.model.get("module", cfg.model)
     changes = []
@@ -150,7 +160,7 @@ def resolve(cfg: Config, args: dict | None = None, earlier: ResumeState | None =
 
     settle_model_config(cfg, MODELS)
     total_batch, batch_changes = _share_batch(cfg, args.get("options", {}), processes)
-    changes = [*_use_safe_parts(cfg), *_bound_scoring(cfg), *batch_changes]
+    changes = [*_add_evaluators(cfg), *_use_safe_parts(cfg), *_bound_scoring(cfg), *batch_changes]
     if earlier is None and cfg.get("resume"):
         earlier = find_resume_state(Path(cfg.work_dir))
     if earlier:

@@ -57,7 +57,14 @@ def _worth_showing(record: logging.LogRecord) -> bool:
 class SafeRunner(Runner):
     """A runner that loses no work, runs no code from a checkpoint, and needs no GPU.
 
-    It takes the same config as mmengine's, and also reads the keys in docs/configs.md.
+    Beside mmengine's keys, it reads these from the config.
+
+    Args:
+        fine_tune_from, stage_two_from: As the flags of ``mmseg-moe train``.
+        grow_from, extend_from, taught_by: The model that ``extend`` or ``distill`` was given.
+        total_batch: ``dict(size=8, processes=4)`` keeps the total on any number of processes.
+        allow_partial_pretrained: Train even if some layers of the backbone get no weights.
+        reasons: Rows for the printed plan.
     """
 
     plan: Plan

@@ -83,9 +83,7 @@ class RegionFeatures:
         )
         doubts = []
         for (number, label), row in zip(self._owners, scores, strict=True):
-            if (
-                label in known
-                and (margin := float(row.max() - row[known.index(label)])) > MIN_MARGIN
-            ):
+            margin = float(row.max() - row[known.index(label)]) if label in known else 0
+            if margin > MIN_MARGIN:
                 doubts.append(DoubtfulLabel(margin, number, label, known[int(row.argmax())]))
         return sorted(doubts, reverse=True)

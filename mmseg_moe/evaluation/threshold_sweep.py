@@ -1,6 +1,7 @@
 """The classifier's accuracy and cost over T (Figures 3 and 4, Table 3)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,27 +41,82 @@ def _cost(model: MediatedClassifier, image: Tensor, verdict: MediationWeights) -
     return {"M parameters": round(total[0] / 1e6, 2), "MFLOPs": round(total[1] / 1e6, 1)}
 
 
-def _rows(
-    model: MediatedClassifier, loader: DataLoader, thresholds: Sequence[float], timed: bool
-) -> list[dict]:
-    """Run every network once, and apply the rule to the stored answers at each T."""
+class _Answers(NamedTuple):
+    """Every network's output for N images, so that the rule can be applied at any T.
+
+    Attributes:
+        scores: N × experts, from the confidence modules.
+        images: A sample of the inputs, for timing.
+    """
+
+    labels: list[int]
+    scores: Tensor
+    mediator: Tensor
+    experts: list[Tensor]
+    images: Tensor
+
+
+def _run_every_network(model: MediatedClassifier, loader: DataLoader) -> _Answers:
     stored = []
     labels = []
-    batches = list[Tensor]()
+    sample = list[Tensor]()
     for step, data in enumerate(loader):
         data = model.data_preprocessor(data)
         shared = model.extract_shared(data["inputs"])
         scores, early = model.scores(shared)
         answers = [expert.finish(x) for expert, x in zip(model.experts, early, strict=True)]
         stored.append([scores, model.mediator(shared), *answers])
-        labels += [sample.gt_label for sample in data["data_samples"]]
-        if len(batches) < 8192:  # folders come in class order, so time a sample from all of them
-            batches += list(data["inputs"][step % 16 :: 16].clone())
-    scores, mediator, *answers = (torch.cat(column) for column in zip(*stored, strict=True))
-    images = torch.stack(batches)[
-        torch.randperm(len(batches), generator=torch.Generator().manual_seed(0))[:256]
+        labels += [item.gt_label for item in data["data_samples"]]
+        if len(sample) < 8192:  # folders come in class order, so time a sample from all of them
+            sample += list(data["inputs"][step % 16 :: 16].clone())
+    scores, mediator, *experts = (torch.cat(column) for column in zip(*stored, strict=True))
+    order = torch.randperm(len(sample), generator=torch.Generator().manual_seed(0))
+    return _Answers(labels, scores, mediator, experts, torch.stack(sample)[order[:256]])
+
+
+def _rounded_mean(values: Tensor, factor: float = 1) -> float | None:
+    return round(factor * float(values.float().mean()), 2) if len(values) else None
+
+
+def superclass_rows(model: MediatedClassifier, answers: _Answers) -> list[dict]:
+    """Table 1, in percent. The mediator stands for the plain network."""
+    labels = torch.tensor(answers.labels, device=answers.scores.device)
+    owners = model.table.owner[labels]
+    rows = []
+    for index, (name, group) in enumerate(zip(model.names, model.groups, strict=True)):
+        own = owners == index
+        experts_answers = labels.new_tensor(group)[answers.experts[index][own].argmax(1)]
+        correct = {
+            "branching": answers.scores[own].argmax(1) == index,
+            "expert top1": experts_answers == labels[own],
+            "mediator top1": answers.mediator[own].argmax(1) == labels[own],
+        }
+        rows.append({"superclass": name, **{k: _rounded_mean(v, 100) for k, v in correct.items()}})
+    return rows
+
+
+def confidence_rows(model: MediatedClassifier, answers: _Answers) -> list[dict]:
+    """Table 2: the best score's lead over the next, where the best expert is right or wrong."""
+    if len(model.groups) < 2:
+        return []
+    best = answers.scores.topk(2)
+    leads = best.values[:, 0] - best.values[:, 1]
+    is_correct = best.indices[:, 0] == model.table.owner[answers.labels]
+    return [
+        {
+            "branching": name,
+            "images": len(own),
+            "mean lead": _rounded_mean(own),
+            "deviation": round(float(own.std()), 2) if len(own) > 1 else None,
+        }
+        for name, own in (("correct", leads[is_correct]), ("false", leads[~is_correct]))
     ]
 
+
+def _rows(
+    model: MediatedClassifier, stored: _Answers, thresholds: Sequence[float], timed_batch: int = 0
+) -> list[dict]:
+    labels, scores, mediator, answers, images = stored
     rows = []
     for model.threshold in thresholds:
         verdict = weigh_experts(scores, model.threshold, model.mediator_weight)
@@ -74,10 +130,10 @@ def _rows(
         ]
         metric.process({}, samples)
         rows.append({"T": model.threshold, **metric.compute_metrics(metric.results)})
-        if timed:
+        if timed_batch:
             rows[-1].update(_cost(model, images[:1], verdict))
-    if timed:
-        times = milliseconds(model, "threshold", thresholds, images.split(loader.batch_size))
+    if timed_batch:
+        times = milliseconds(model, "threshold", thresholds, images.split(timed_batch))
         rows = [{**row, "ms": ms} for row, ms in zip(rows, times, strict=True)]
     return rows
 
@@ -91,9 +147,15 @@ def choose_threshold(rows: list[dict]) -> float:
 
 def sweep_classifier(runner: Runner, thresholds: Sequence[float]) -> dict:
     """T is chosen on the images held out from training."""
-    result: dict = {"val": _rows(runner.model, runner.test_dataloader, thresholds, timed=True)}
+    model = runner.model
+    answers = _run_every_network(model, runner.test_dataloader)
+    result: dict = {
+        "val": _rows(model, answers, thresholds, runner.test_dataloader.batch_size),
+        "superclasses": superclass_rows(model, answers),
+        "confidence": confidence_rows(model, answers),
+    }
     loader = held_out_loader(runner.cfg)
     if loader:
-        result["held_out"] = _rows(runner.model, loader, thresholds, timed=False)
+        result["held_out"] = _rows(model, _run_every_network(model, loader), thresholds)
         result["chosen_T"] = choose_threshold(result["held_out"])
     return result

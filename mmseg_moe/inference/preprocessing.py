@@ -106,6 +106,12 @@ class Preprocessing:
         width = max(width, self.least_size[1])
         return height + -height % self.multiple, width + -width % self.multiple
 
+    def network_size(self, height: int, width: int) -> Size:
+        """Of an image, once it is resized and padded."""
+        for sizing in self.sizings:
+            height, width = sizing.size_for(height, width)
+        return self.padded_size(height, width)
+
     def normalise(self, images: Tensor) -> Tensor:
         """Of B×bands×H×W floats."""
         mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))

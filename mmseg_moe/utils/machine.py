@@ -5,6 +5,8 @@ import os
 import joblib
 import torch
 
+CORES_VARIABLE = "LOKY_MAX_CPU_COUNT"  # joblib's limit on the count
+
 
 def available_cores() -> int:
     """This process's share of the cores that its job has, in a container or under a scheduler."""

@@ -4,9 +4,8 @@ import os
 import re
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel keeps them in `.mim`, as OpenMMLab packages do; a checkout has them beside the package.
-ROOT = _PACKAGE / ".mim" if (_PACKAGE / ".mim").is_dir() else _PACKAGE.parent
+from mmseg_moe_entry.zoo import ROOT
+
 CONFIGS = ROOT / "configs"
 ZOO = ROOT / "zoo"
 

@@ -39,11 +39,11 @@ def test_two_addresses_with_one_file_name_and_a_missing_one(monkeypatch):
 
 
 def test_hub_revisions_and_failures(monkeypatch):
-    def download(repository, file, revision):
+    def download(repository, file, revision, repo_type):
         raise RuntimeError(f"proxy refused {repository} {revision} {file}\nand much more")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    with pytest.raises(InputError, match=r"proxy refused me/it refs/pr/1 a/b.pth \(a local"):
+    with pytest.raises(InputError, match=r"proxy refused me/it refs/pr/1 a/b.pth and much more"):
         locate_checkpoint("hf://me/it@refs/pr/1/a/b.pth")
     with pytest.raises(InputError, match="torchvision"):
         locate_checkpoint("torchvision://nothing")

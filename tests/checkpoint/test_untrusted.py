@@ -91,8 +91,8 @@ def test_a_misfit_names_the_keys(checkpoint):
 
 
 def test_a_later_format_and_a_cut_file(checkpoint, trained):
-    assert checkpoint["meta"]["mmseg_moe_format"] == 2
-    checkpoint["meta"]["mmseg_moe_format"] = 3
+    assert checkpoint["meta"]["mmseg_moe_format"] == 3
+    checkpoint["meta"]["mmseg_moe_format"] = 4
     torch.save(checkpoint, "later.pth")
     Path("cut.pth").write_bytes(Path("later.pth").read_bytes()[:5000])
     with pytest.raises(InputError, match="Upgrade mmseg-moe"):
@@ -106,7 +106,7 @@ def test_hub_addresses(trained, monkeypatch):
     asked = []
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download",
-        lambda *a, revision: asked.append((*a, revision)) or "hub.pth",
+        lambda *a, revision, **_: asked.append((*a, revision)) or "hub.pth",
     )
     assert load_model("hf://me/mine")(noise()).shape == (12, 16)
     locate_checkpoint("hf://me/mine@v2/sub/file.safetensors")

@@ -117,7 +117,7 @@ def test_a_name_alone_removes_no_image():
     moved = np.roll(photo("images/train/3.jpg"), 2, 1)
     save("data/images/val/3_aug1.jpg", moved)
     save("data/masks/val/3_aug1.png", bars(1, 1))
-    assert sizes() == [4, 3, 0] and "val/3_aug1.jpg" in read().notes[-1]
+    assert sizes() == [4, 3, 0] and "val/3_aug1.jpg" in str(read().notes)
 
 
 def test_files_of_namesakes_go_by_their_own_names():

@@ -233,5 +233,5 @@ def test_a_file_system_without_locks_does_not_stop_a_run(scenes, monkeypatch):
     def no_locks(file):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr("mmseg_moe.utils.files._lock", no_locks)
+    monkeypatch.setattr("mmseg_moe.utils.folder_lock._lock", no_locks)
     assert train(tiny_config(scenes, "run", 1)).iter == 1

@@ -229,7 +229,7 @@ def test_pretrained_weights_must_arrive(trained, scenes, prefix):
 
 def test_an_mmcls_address_gives_its_backbone(trained, scenes, monkeypatch):
     saved = read_checkpoint(trained.work_dir)
-    monkeypatch.setattr("mmseg_moe.checkpoint.locate._download", lambda url: saved.path)
+    monkeypatch.setattr("mmseg_moe.checkpoint.locate._download_once", lambda url: saved.path)
     init = dict(type="Pretrained", checkpoint="mmcls://mobilenet_v2")
     model = spied(tiny_config(scenes, "run", model__backbone__init_cfg=init), stop_at=0)[0].model
     assert torch.equal(model.backbone.conv1.weight, saved.state["backbone.conv1.weight"])

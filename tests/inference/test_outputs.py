@@ -15,6 +15,7 @@ from PIL.PngImagePlugin import PngInfo
 from support import REPO, blocks, cli, noise, run, save, scanned
 
 from mmseg_moe import load_model
+from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.inference.polygons import CocoFile, write_labelme
 from mmseg_moe.inference.predictor import Predictor
@@ -151,15 +152,19 @@ def test_polygons_read_back_as_the_masks(seed, form):
         image = save(f"data/{number}.png", noise(*mask.shape, number))
         coco.add(mask, image.name)
         if form == "labelme":
-            write_labelme(mask, classes, image, Output(f"data/labelme/{number}.json"))
+            write_labelme(mask, classes, image, Output(f"data/labelme/{number}.json", "a photo"))
     if form == "coco":
         coco.write()
     data = scanned("data")
-    coding = MaskDecoder.from_values(data.mask_values, data.classes)
-    assert form == "labelme" or data.classes == classes
+    class_map = map_classes(data)
+    coding = MaskDecoder.from_values(class_map.values, class_map.classes)
+    assert form == "labelme" or class_map.classes == classes
     for item, mask in zip(data.scan.samples, masks, strict=True):
         labels = coding.decode(item.sample.label.read(item.size, "auto"))
-        assert item.predicted and (np.array(data.classes)[labels] == np.array(classes)[mask]).all()
+        assert (
+            item.model_labelled
+            and (np.array(class_map.classes)[labels] == np.array(classes)[mask]).all()
+        )
 
 
 def test_predicted_polygons_can_be_trained_on(planned):
@@ -227,7 +232,7 @@ def test_a_published_model_has_a_card_and_may_leave_out_its_backbone(
     assert str(planned) not in card and cli("publish whole --out thin --without-backbone") == 1
 
     shutil.copy(vit / "model.safetensors", "hub.safetensors")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, revision: "hub.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "hub.safetensors")
     monkeypatch.setattr("mmseg_moe.deploy.publish.PINNED", {"width": f"me/tiny@{'a' * 40}"})
     assert cli("publish whole --out thin --without-backbone") == 0
     assert b"vit.encoder" not in Path("thin/model.safetensors").read_bytes()
@@ -241,7 +246,9 @@ def test_a_published_model_has_a_card_and_may_leave_out_its_backbone(
 
 @pytest.mark.parametrize("command", ["--help", "zoo"])
 def test_help_and_zoo_import_no_torch(command):
-    result = run(sys.executable, "-X", "importtime", "-m", "mmseg_moe", command)
+    result = run(
+        sys.executable, "-X", "importtime", "-c", "import mmseg_moe_entry as e; e.main()", command
+    )
     assert "torch" not in result.stderr and (
         "predict" in result.stdout or "camvid" in result.stdout
     )

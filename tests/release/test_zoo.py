@@ -11,9 +11,9 @@ from support import REPO, TINY_VIT, block_folder, noise, save, train
 from mmseg_moe import load_model
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.checkpoint.zoo import zoo_models, zoo_table
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.errors import InputError
+from mmseg_moe_entry.zoo import zoo_models, zoo_table
 
 ON_DINOV2 = [entry for entry in zoo_models() if entry["Config"].startswith("configs/zoo/")]
 

@@ -52,3 +52,6 @@ val_dataloader = dict(
     ),
 )
 test_dataloader = val_dataloader
+val_evaluator = dict(type="SceneParsingMetric")
+test_evaluator = dict(type="SceneParsingMetric")
+tta_model = dict(type="LeanTTAModel")

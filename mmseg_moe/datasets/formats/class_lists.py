@@ -63,7 +63,7 @@ def _integers(text: str) -> list[int]:
 
 def _first_cell(text: str, delimiter: str | None) -> str:
     """A table's name may be quoted, or have further columns after it."""
-    if delimiter is None and not text.startswith('"'):
+    if delimiter is None and not re.fullmatch(r'".*"', text):
         return text
     cells = next(csv.reader([text], delimiter=delimiter or "\t", skipinitialspace=True))
     return _clean(cells[0])

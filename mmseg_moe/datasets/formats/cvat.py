@@ -58,7 +58,8 @@ def _draw(element: ElementTree.Element) -> Callable | None:
 
 
 def _parse(folder: ExportFolder, name: str) -> ElementTree.Element | None:
-    with open(path := folder.path_within_limit(name), "rb") as stream:
+    path = folder.path_within_limit(name)
+    with open(path, "rb") as stream:
         if b"<annotations" not in stream.read(4096).replace(b"\0", b""):
             return None
     content = Path(path).read_bytes()

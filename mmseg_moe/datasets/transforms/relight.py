@@ -10,7 +10,11 @@ from .fit_scale import Random
 
 @TRANSFORMS.register_module()
 class Relight(BaseTransform):
-    """Vary the exposure, the contrast and, slightly, each band. Hues may name a class, and stay."""
+    """Vary the exposure, the contrast and, slightly, each band. Hues may name a class, and stay.
+
+    Args:
+        strength: 1 suits photos, and 0 changes nothing.
+    """
 
     def __init__(self, strength: float = 1.0) -> None:
         self.strength = strength

@@ -131,6 +131,10 @@ class AtomicCheckpointHook(CheckpointHook):
 
     By default it also keeps the best by validation: the later one, where two tie. It takes the
     arguments of mmengine's ``CheckpointHook``.
+
+    Args:
+        save_best: The metric to choose by. ``'auto'`` takes mIoU or its like, and ``None`` keeps no
+            best.
     """
 
     def __init__(self, *args: Any, save_best: Any = "auto", **kwargs: Any) -> None:

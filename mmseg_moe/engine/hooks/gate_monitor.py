@@ -29,7 +29,12 @@ def gate_statistics(explanation: Explanation) -> dict[str, float]:
 
 @HOOKS.register_module()
 class GateMonitorHook(Hook):
-    """Sends gate usage and entropy, and now and then the weight maps, to the visualiser."""
+    """Sends gate usage and entropy, and now and then the weight maps, to the visualiser.
+
+    Args:
+        interval: The steps between figures.
+        image_interval: The steps between pictures.
+    """
 
     def __init__(self, interval: int = 50, image_interval: int = 500) -> None:
         self.interval = interval
@@ -50,4 +55,6 @@ class GateMonitorHook(Hook):
         for name, value in gate_statistics(explanation).items():
             runner.visualizer.add_scalar(name, value, step=runner.iter + 1)
         if draw:
-            runner.visualizer.add_image("gate_weights", weight_strip(explanation), runner.iter + 1)
+            # MLflow takes the name for a file's.
+            picture = weight_strip(explanation)
+            runner.visualizer.add_image("gate_weights.png", picture, runner.iter + 1)

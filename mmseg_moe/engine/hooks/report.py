@@ -1,5 +1,6 @@
 """Gathering what the HTML report shows, as a run goes."""
 
+import json
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -14,110 +15,26 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import HOOKS
 
 from mmseg_moe.checkpoint.locate import best_checkpoints
-from mmseg_moe.datasets.io.raster import Raster
-from mmseg_moe.datasets.problems import DataProblem
-from mmseg_moe.datasets.samples import read_aligned
-from mmseg_moe.datasets.transforms.resize import resize_image, resize_labels
-from mmseg_moe.datasets.wrappers import describe_split, inner_datasets
+from mmseg_moe.datasets.wrappers import describe_split
 from mmseg_moe.evaluation.doubtful_labels import from_predictions
-from mmseg_moe.evaluation.report.page import chart, class_tables, embedded, render
-from mmseg_moe.evaluation.report.scored_image import ScoredImage, picture_size
-from mmseg_moe.models import ExplainableHead
-from mmseg_moe.models.segmentors.explain import explain_image
+from mmseg_moe.evaluation.report.metrics_file import detailed_metrics
+from mmseg_moe.evaluation.report.page import chart, class_tables, render
+from mmseg_moe.evaluation.report.scored_image import ScoredImage
 from mmseg_moe.utils.outputs import Output
-from mmseg_moe.visualization.explanation import draw_explanation
-from mmseg_moe.visualization.label_maps import blend, palette_of, to_viewable_rgb
 
 from ..loops.resumable_loop import LossReaderHook, ResumableTrainLoop
-from ..loops.stored_feature_loop import StoredFeatureLoop
 from ..other_weights import using_weights
 from ..run_state import state_of
 from ..unwrap import unwrap_model
 from .console import finite_loss, plan_rows
+from .report_pictures import MAX_CASES, Pictures, training_doubts
 
-MAX_CASES = 6
 CURVE_POINTS = 200
-
-
-def _case(name: str, rgb: np.ndarray, maps: Sequence[np.ndarray], palette: list) -> dict:
-    rgb = resize_image(rgb, maps[0].shape)
-    grey = rgb.mean(2, keepdims=True).astype(np.uint8).repeat(3, 2)  # so colours match the legend
-    pictures = [rgb, *(blend(grey, labels, [*palette, [0, 0, 0]]) for labels in maps)]
-    captions = zip(("image", "labels", "prediction"), map(embedded, pictures), strict=False)
-    return {
-        "name": name,
-        "pictures": list(captions),
-        "present": [k for k in np.unique(maps).tolist() if k < len(palette)],
-    }
-
-
-class _Pictures:
-    """Of the scored images."""
-
-    def __init__(self, dataset: Any, scored: Sequence[ScoredImage]) -> None:
-        self.dataset = dataset
-        self.scored = scored
-        self.palette = palette_of(dataset.metainfo)
-        items = (m.get_data_info(at) for m in inner_datasets(dataset) for at in range(len(m)))
-        self.items = {item["img_path"]: item for item in items}
-        self.root = os.path.commonpath(
-            [os.path.dirname(os.path.abspath(item.path)) for item in scored]
-        )
-
-    def image(self, item: ScoredImage) -> np.ndarray:
-        info = self.items.get(item.path, {})
-        try:
-            return to_viewable_rgb(
-                read_aligned(item.path, info.get("label"), info.get("exif", "apply"))
-            )
-        except DataProblem:  # it came through a loader of the user's own
-            return np.zeros((*item.size, 3), np.uint8)
-
-    def case(self, item: ScoredImage) -> dict:
-        name = os.path.relpath(item.path, self.root)
-        return {
-            **_case(name, self.image(item), list(item.maps()), self.palette),
-            "error": item.error,
-        }
-
-    def experts(self, model: Any, sample: tuple[str, torch.Tensor] | None) -> str | None:
-        if sample is None or not isinstance(model.decode_head, ExplainableHead):
-            return None
-        item = next(item for item in self.scored if item.path == sample[0])
-        explanation = explain_image(model.eval(), sample[1])
-        classes = self.dataset.metainfo["classes"]
-        return embedded(
-            draw_explanation(self.image(item), item.maps()[1], explanation, classes, self.palette)
-        )
-
-
-def _training_doubts(loop: Any, palette: list) -> list[dict]:
-    cases = []
-    if isinstance(loop, StoredFeatureLoop):
-        for doubt in loop.regions.doubts()[:MAX_CASES]:
-            image, labels = loop.picture(doubt.number)
-            pixels = image.permute(1, 2, 0).numpy()
-            rgb = to_viewable_rgb(
-                Raster("", pixels[..., ::-1].copy() if pixels.dtype == np.uint8 else pixels)
-            )
-            name = (
-                f"{os.path.basename(loop.regions.paths[doubt.number])} (training; it may be "
-                "mirrored here)"
-            )
-            cases.append(
-                {
-                    **_case(
-                        name, rgb, [resize_labels(labels, picture_size(*labels.shape))], palette
-                    ),
-                    **doubt._asdict(),
-                }
-            )
-    return cases
 
 
 @HOOKS.register_module()
 class ReportHook(LossReaderHook):
-    """Writes ``report.html`` after a segmenter's training or test."""
+    """Writes ``report.html`` and ``metrics.json`` after a segmenter's training or test."""
 
     priority = "LOW"
 
@@ -199,6 +116,25 @@ class ReportHook(LossReaderHook):
                 runner, dataset, "training", f"step {checkpoint.meta['iter']}", training=True
             )
 
+    def _write_json(
+        self, runner: Runner, source: str, pictures: Pictures, details: dict, training: bool
+    ) -> None:
+        """What ``compare`` reads."""
+        loaded = state_of(runner).loaded
+        model = "." if training or not loaded else os.path.relpath(loaded, runner.work_dir)
+        metrics = {
+            **{key: float(value) for key, value in self._scores.items() if key != "time"},
+            "scored_on": describe_split(pictures.dataset),
+            "model": model,
+            "seed": runner.seed,
+            "image_size": pictures.median_size(),
+            **details,
+        }
+        examples = {"examples": pictures.examples(details["images"])}
+        for name, content in (("metrics.json", metrics), ("examples.json", examples)):
+            output = Output.beside(Path(runner.work_dir, name), source)
+            output.write(json.dumps({"written_by": output.stamp, **content}, indent=1))
+
     def _write(
         self, runner: Runner, dataset: Any, source: str, weights_name: str, training: bool
     ) -> None:
@@ -208,13 +144,17 @@ class ReportHook(LossReaderHook):
         )
         if not (scored and is_main_process()):
             return
-        pictures = _Pictures(dataset, scored)
+        pictures = Pictures(dataset, scored)
         colours = [f"#{bytes(colour).hex()}" for colour in pictures.palette]
         doubts = from_predictions([item.confusion for item in scored])[:MAX_CASES]
         cases = [{**pictures.case(scored[doubt.number]), **doubt._asdict()} for doubt in doubts]
         titles = {"loss": "Training loss", "mIoU": "Validation mIoU"}
         output = Output.beside(Path(runner.work_dir, "report.html"), source)
+        metrics = detailed_metrics(scored, dataset.metainfo["classes"], pictures.root)
+        self._write_json(runner, source, pictures, metrics, training)
         page = render(
+            "report.html",
+            interval=metrics["interval"],
             stamp=output.stamp,
             title=f"{'Training' if training else 'Test'} report: {Path(runner.work_dir).name}",
             split=describe_split(dataset),
@@ -230,7 +170,7 @@ class ReportHook(LossReaderHook):
                 for item in sorted(scored, key=lambda item: -item.error)[:MAX_CASES]
             ],
             doubts=cases
-            + (_training_doubts(runner.train_loop, pictures.palette) if training else []),
+            + (training_doubts(runner.train_loop, pictures.palette) if training else []),
             experts=pictures.experts(unwrap_model(runner), self._sample),
             plan=plan_rows(runner) if training and state_of(runner).plan else (),
         )

@@ -19,7 +19,12 @@ from mmseg_moe.visualization.label_maps import overlay, palette_of, to_viewable_
 
 @HOOKS.register_module()
 class SavePredictionsHook(Hook):
-    """Saves every tested image's label map, its overlay, or both, under its relative name."""
+    """Saves every tested image's label map, its overlay, or both, under its relative name.
+
+    Args:
+        label_dir: The folder for label maps.
+        overlay_dir: The folder for overlays.
+    """
 
     def __init__(self, label_dir: str | None = None, overlay_dir: str | None = None) -> None:
         self.label_dir = label_dir

@@ -112,6 +112,14 @@ class TwoStageHook(StageHook):
                 module.enabled = self.stage == 1
 
 
+def first_step_of_stage_two(cfg: Any) -> int | None:
+    """``None`` for a config without a ``TwoStageHook``."""
+    for hook in as_list(cfg.get("custom_hooks")):
+        if hook["type"] == "TwoStageHook":
+            return TwoStageHook(hook.get("switch_at")).starts(cfg, cfg["train_cfg"]["max_iters"])[1]
+    return None
+
+
 def read_end_of_stage_one(source: str) -> Checkpoint:
     """A work directory stands for its weights at the end of stage 1, and not for its best."""
     saved = run_checkpoints(source)
@@ -119,11 +127,9 @@ def read_end_of_stage_one(source: str) -> Checkpoint:
         return read_checkpoint(source)
     if Path(source, END_OF_STAGE_ONE).exists():
         return read_checkpoint(Path(source, END_OF_STAGE_ONE))
-    cfg = stored_config(read_checkpoint(saved[0]))
-    hooks = [hook for hook in as_list(cfg.get("custom_hooks")) if hook["type"] == "TwoStageHook"]
-    if not hooks:
+    switch = first_step_of_stage_two(stored_config(read_checkpoint(saved[0])))
+    if not switch:
         return read_checkpoint(source)
-    switch = TwoStageHook(hooks[0].get("switch_at")).starts(cfg, cfg["train_cfg"]["max_iters"])[1]
     path = Path(source, f"iter_{switch}.pth")
     if not path.exists():
         raise InputError(

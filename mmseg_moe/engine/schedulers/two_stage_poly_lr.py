@@ -17,6 +17,7 @@ class TwoStagePolyLR(_ParamScheduler):
         switch_at: One fraction, or several for more restarts.
         warmup: The fraction of each stage over which the rate rises.
         restart_factor: A later stage's peak, relative to the first's.
+        power: The exponent of the decay.
     """
 
     def __init__(

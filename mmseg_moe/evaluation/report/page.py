@@ -70,9 +70,11 @@ def class_tables(
     return {"classes": rows, "confusions": confusions}
 
 
-def render(**content: Any) -> str:
+def render(template: str, **content: Any) -> str:
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(width=CHART[0], height=CHART[1], **content)
+    return environment.get_template(template).render(width=CHART[0], height=CHART[1], **content)

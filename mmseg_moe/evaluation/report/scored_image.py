@@ -1,5 +1,6 @@
 """What a report needs of each scored image, in a few kilobytes."""
 
+import os
 import zlib
 from typing import Any, NamedTuple
 
@@ -9,6 +10,11 @@ from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.transforms.resize import resize_labels
 
 PICTURE_SIDE = 360
+
+
+def full_path(path: str) -> str:
+    """Processes may spell the data's folder differently. An image that is a link keeps its name."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def picture_size(height: int, width: int) -> tuple[int, int]:
@@ -23,6 +29,7 @@ class ScoredImage(NamedTuple):
     confusion: np.ndarray
     size: tuple[int, int]
     packed: bytes
+    full_size: tuple[int, ...]
 
     @classmethod
     def of(cls, sample: Any, classes: int, void: int) -> "ScoredImage":
@@ -37,9 +44,8 @@ class ScoredImage(NamedTuple):
         small = np.stack([resize_labels(part.cpu().numpy(), size) for part in (labels, guesses)])
         small[small == classes] = max(IGNORE_INDEX, classes)
         confusion = np.stack([*np.divmod(pairs, classes), counts[pairs]], 1)
-        return cls(
-            sample.img_path, confusion, size, zlib.compress(small.astype(np.uint16).tobytes(), 1)
-        )
+        packed = zlib.compress(small.astype(np.uint16).tobytes(), 1)
+        return cls(full_path(sample.img_path), confusion, size, packed, tuple(labels.shape))
 
     def maps(self) -> np.ndarray:
         """The labels and the prediction, reduced."""

@@ -13,8 +13,11 @@ from torch import nn
 class CaffeNet(BaseModule):
     """AlexNet with pooling before normalisation, for 227² inputs.
 
+    It takes B×3×227×227 images.
+
     Args:
         fc_channels: The widths of fc6 and, if there are two, fc7.
+        init_cfg: As in mmengine. ``dict(type='Pretrained', checkpoint=...)`` loads weights.
     """
 
     def __init__(

@@ -35,10 +35,11 @@ def resolve(source: str) -> tuple[str | dict, str]:
     """The architecture of a Hub model or a folder, and where its weights are, at one revision."""
     folder = Path(source).expanduser()
     name = source.removeprefix("hf://")
+    arch = next((arch for arch, pin in PINNED.items() if name in (pin, pin.split("@")[0])), None)
     if folder.is_dir():
         settings = folder / "config.json"
         weights = os.path.abspath(folder / "model.safetensors")
-    elif arch := next((a for a, pin in PINNED.items() if name in (pin, pin.split("@")[0])), None):
+    elif arch:
         return arch, f"hf://{PINNED[arch]}"
     else:
         settings = download_from_hub(f"hf://{name}/config.json")
@@ -110,6 +111,9 @@ class PublishedViT(VisionTransformer, BaseModule):
 class DINOv2(BaseModule):
     """Gives one map at stride 14 for each of ``out_indices``, from inputs of any size.
 
+    From B×``in_channels``×H×W to maps of B×C×⌈H/14⌉×⌈W/14⌉, where C is 384 for small and 768 for
+    base.
+
     Args:
         arch: ``'small'`` or ``'base'``, which start from their published weights.
         source: Or a Hub name, with ``@REVISION`` if you like, or a local folder.
@@ -120,6 +124,7 @@ class DINOv2(BaseModule):
             convolutions that learn on all of the image's bands.
         drop_channels: In training, the share of the blocks' channels that is dropped.
         init_cfg: ``None`` leaves the weights random.
+        in_channels: The image's bands.
     """
 
     @staticmethod

@@ -21,9 +21,13 @@ def _scaled(image: Tensor, scale: float | None) -> Tensor:
 class SideBySide(BaseModule):
     """Several backbones on one image. It gives the first's maps, then the second's, and so on.
 
+    It takes B×bands×H×W images.
+
     Args:
         scales: For each, a factor on the image's sides, which are then rounded up to multiples
             of 16; or ``None`` for the image as it is.
+        backbones: The config of each.
+        init_cfg: As in mmengine. ``dict(type='Pretrained', checkpoint=...)`` loads weights.
     """
 
     def __init__(

@@ -14,9 +14,13 @@ STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 class VGG16(BaseModule):
     """The five stages of VGG16, each read after its pool.
 
+    From B×3×H×W to maps of 64, 128, 256, 512 and 512 channels.
+
     Args:
         dilated: DeepLab's form, at stride 8: 3×3 pools, the last two at stride 1, and conv5
             dilated by 2. Otherwise FCN's form, at stride 32.
+        out_indices: The stages whose maps it gives.
+        init_cfg: As in mmengine. ``dict(type='Pretrained', checkpoint=...)`` loads weights.
     """
 
     def __init__(
@@ -54,7 +58,11 @@ class VGG16(BaseModule):
 
 @WEIGHT_INITIALIZERS.register_module(name="VGGClassifier")
 class VGGClassifierInit:
-    """A head's ``init_cfg``: ImageNet's fc6 and fc7, evenly subsampled to the head's sizes."""
+    """A head's ``init_cfg``: ImageNet's fc6 and fc7, evenly subsampled to the head's sizes.
+
+    Args:
+        checkpoint: VGG16's ImageNet weights, as a file or an address.
+    """
 
     def __init__(self, checkpoint: str) -> None:
         self.checkpoint = checkpoint

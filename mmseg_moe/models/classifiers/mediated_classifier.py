@@ -65,6 +65,8 @@ class MediatedClassifier(BaseModel):
 
     ``mode='tensor'`` gives class probabilities. ``MediatedPhaseHook`` steps through the training.
 
+    It takes B×3×H×W images, and gives B×K.
+
     Args:
         backbone: A ``ResNet`` (five layers: the stem and four stages) or a ``CaffeNet``.
         superclasses: Each superclass's class names, or a JSON file of them.
@@ -77,6 +79,7 @@ class MediatedClassifier(BaseModel):
             network of its own picks one expert (§3.1).
         frozen_experts: In incremental learning, how many of the experts are old. They and the
             shared layers do not change.
+        data_preprocessor, init_cfg: As in mmengine's ``BaseModel``.
     """
 
     NAME_ARGUMENTS = ("classes", "superclasses")

@@ -32,6 +32,9 @@ def require_fine_to_coarse(levels: Sequence[Tensor]) -> None:
 class AHFAHead(ExplainableHead):
     """FCN-AHFA (§4.2): one prediction for each level, merged by learned weight maps.
 
+    From feature maps B×Cᵢ×Hᵢ×Wᵢ to logits B×K×h×w, at the finest level's size. It also takes the
+    arguments of ``BaseDecodeHead``.
+
     Args:
         in_channels: Two or more levels, from fine to coarse.
         channels: The width of fc6 and fc7, which sit on the coarsest level.

@@ -24,6 +24,9 @@ class ExtendedHead(ExplainableHead):
     nothing new is labelled, and labels outside ``claims`` all mean "none of these". A mediator
     reads the old answer too, and learns where it speaks for or against each claim.
 
+    From feature maps B×Cᵢ×Hᵢ×Wᵢ to logits B×K×h×w, for the old classes and then the new. It also
+    takes the arguments of ``BaseDecodeHead``.
+
     Args:
         base: The trained head. Its classes are the first of ``num_classes``.
         expert: A head, to which ``num_classes`` is added.

@@ -70,6 +70,9 @@ class MediatedHead(ExplainableHead):
     ``loss_decode`` trains the mediator. Experts learn on their own classes' pixels alone, and
     confidence modules on which group a pixel is in, both by cross-entropy.
 
+    From feature maps B×Cᵢ×Hᵢ×Wᵢ to logits B×K×h×w, at the size of the map that it reads. It also
+    takes the arguments of ``BaseDecodeHead``.
+
     Args:
         groups: Each expert's name and class ids.
         channels: The width of an expert's dilated layers, whose rates are ``dilations``.
@@ -78,6 +81,8 @@ class MediatedHead(ExplainableHead):
         threshold: The same, except with ``out_channels=1``, where MMSeg reads it as the cut on the
             sigmoid and T stays in ``mediation_threshold``.
         frozen_experts: In incremental learning, how many of the experts are old and do not change.
+        in_channels: The channels of the map that it reads.
+        mediator_weight: The mediator's say where several experts answer. 0 is unmediated.
     """
 
     NAME_ARGUMENTS = ("groups",)

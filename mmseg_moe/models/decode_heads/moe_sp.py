@@ -13,6 +13,9 @@ from .base import EQUATION_6, MAIN_LOSS, ExplainableHead
 class MoESPHead(ExplainableHead):
     """MoE-SPNet (§4.1): dilated experts, weighed at each position by a gate.
 
+    From feature maps B×Cᵢ×Hᵢ×Wᵢ to logits B×K×h×w, at the size of the map that it reads. It also
+    takes the arguments of ``BaseDecodeHead``.
+
     Args:
         channels: The width of each expert.
         dilations: One rate for each expert.
@@ -22,6 +25,7 @@ class MoESPHead(ExplainableHead):
         reduce_channels: The width of a 1×1 convolution ahead of all experts. Not in the paper.
         image_expert: Add an expert that sees the whole image. Not in the paper.
         loss_decode: By default Eq. 6, or its first term alone where there is no gate.
+        in_channels: The channels of the map that it reads, best at stride 8.
     """
 
     def __init__(

@@ -18,12 +18,17 @@ class MoESPPlusHead(ExplainableHead):
     Early features cannot name a class alone, so each finer level also sees the features of the
     level below it, starting from the experts' features as the gate mixed them.
 
+    From feature maps B×Cᵢ×Hᵢ×Wᵢ to logits B×K×h×w, at the finest level's size. It also takes the
+    arguments of ``BaseDecodeHead``.
+
     Args:
         in_channels: Two or more levels, from fine to coarse. The experts read the last.
         skip_channels: The width of the finer levels.
         logit_scale: A factor on the logits. They start small and AHFA halves them, which
             a short run does not make up.
-        adaptive: As in ``AHFAHead``. The other arguments are as in ``MoESPHead``.
+        adaptive: As in ``AHFAHead``.
+        channels, dilations, gate, gate_channels, reduce_channels, image_expert: As in
+            ``MoESPHead``.
     """
 
     def __init__(

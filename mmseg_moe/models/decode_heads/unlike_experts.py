@@ -20,9 +20,14 @@ class UnlikeExpertsHead(ExplainableHead):
     Each expert learns alone, by ``loss_decode``, so that they go on differing. The gate learns
     from their answers, which it cannot change.
 
+    From feature maps B×Cᵢ×Hᵢ×Wᵢ to logits B×K×h×w, at the first expert's size. It also takes the
+    arguments of ``BaseDecodeHead``.
+
     Args:
         experts: A name and a head for each. The first by name sets the size of the output.
         gate: ``'prediction'``, or ``None`` for the mean of the log-probabilities.
+        num_classes: It is passed on to each expert.
+        gate_channels: The gate's hidden width.
     """
 
     def __init__(

@@ -16,10 +16,13 @@ MODES = ("independent", "gated", "competitive")
 class MixtureOfExpertsLoss(nn.Module):
     """The expert terms of Eq. 6, to list in ``loss_decode`` beside the mixture's own loss.
 
+    Each expert has logits of B×K×h×w and weights of B×1×h×w.
+
     Args:
         mode: ``'independent'`` is Φ(Y, Fᵢ), as the paper's prose has it. ``'gated'`` is
             Φ(Y, Fᵢ⊗Wᵢ), as its formula has it. ``'competitive'`` is Wᵢ·Φ(Y, Fᵢ), Eq. 2.
         loss_weight: The factor on each term.
+        class_weight, loss_name, backend: As in ``UpsampleCrossEntropyLoss``.
     """
 
     def __init__(

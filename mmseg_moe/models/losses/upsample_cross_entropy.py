@@ -10,9 +10,13 @@ from .terms import Term, compute_terms
 class UpsampleCrossEntropyLoss(nn.Module):
     """Cross-entropy on logits of any size, averaged over the labelled pixels.
 
+    It takes logits of B×K×h×w and labels of B×H×W.
+
     Args:
         class_weight: One value for each class.
         backend: See ``mmseg_moe.ops.upsample_cross_entropy``.
+        loss_weight: A factor on the loss.
+        loss_name: Its name in the log.
     """
 
     def __init__(

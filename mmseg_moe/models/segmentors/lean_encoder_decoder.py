@@ -68,11 +68,7 @@ class LeanEncoderDecoder(EncoderDecoder):
     ) -> None:
         kwargs["test_cfg"] = ConfigDict({"mode": "whole", **(kwargs.get("test_cfg") or {})})
         preprocessor = kwargs.get("data_preprocessor")
-        if (
-            (preprocessor)
-            and isinstance(preprocessor, dict)
-            and preprocessor.get("type") == "SegDataPreProcessor"
-        ):
+        if isinstance(preprocessor, dict) and preprocessor.get("type") == "SegDataPreProcessor":
             kwargs["data_preprocessor"] = {**preprocessor, "type": LeanPreProcessor}
         super().__init__(**kwargs)
         self.keep_logits = keep_logits
@@ -80,7 +76,8 @@ class LeanEncoderDecoder(EncoderDecoder):
         if self.channels_last:
             self.to(memory_format=torch.channels_last)
             protect_dilated_depthwise(self)
-        self._frozen_parts = ["backbone", *["neck"] * self.with_neck] if frozen_backbone else []
+        parts = ["backbone", "neck"] if self.with_neck else ["backbone"]
+        self._frozen_parts = parts if frozen_backbone else []
         for name in self._frozen_parts:
             getattr(self, name).requires_grad_(False)
 

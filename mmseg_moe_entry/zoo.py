@@ -1,9 +1,14 @@
 """The models that ship with the package. Listing them needs no torch."""
 
+from pathlib import Path
+
 import yaml
 from prettytable import PrettyTable
 
-from mmseg_moe.utils.paths import ROOT, ZOO
+_PACKAGE = Path(__file__).resolve().parents[1] / "mmseg_moe"
+# A wheel keeps these in `.mim`, as OpenMMLab packages do. A checkout has links there, at most.
+ROOT = _PACKAGE / ".mim" if (_PACKAGE / ".mim/zoo").is_dir() else _PACKAGE.parent
+ZOO = ROOT / "zoo"
 
 
 def _load(name: str) -> dict:

@@ -1,0 +1,3 @@
+# Table 3: each expert has all of its own layers.
+_base_ = "./caffenet_imagenet_slim8.py"
+model = dict(shared_layers=0)

@@ -1,0 +1,95 @@
+"""``compare``: finished runs side by side, or configs that are trained for it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.checkpoint.stored_config import stored_config
+from mmseg_moe.evaluation.comparison.files import ComparisonFiles
+from mmseg_moe.evaluation.comparison.runs import read_run, require_same_images
+from mmseg_moe.evaluation.comparison.tables import Variant
+from mmseg_moe.inference.cost import measure_cost
+from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.utils.config import find_config
+from mmseg_moe.utils.console import say_notes
+from mmseg_moe.utils.errors import InputError
+
+from .context import running_command
+from .train_variants import train_variants
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """``evaluation.comparison.tables`` turns the variants into rows."""
+
+    variants: list[Variant]
+    table: Path
+    page: Path
+
+
+def compare(
+    sources: Sequence[str | Path],
+    *,
+    out: str | Path | None = None,
+    seeds: int | None = None,
+    work_dir: str | Path | None = None,
+    jobs: int | None = None,
+    **options: Any,
+) -> Comparison:
+    """Compare runs as ``mmseg-moe compare`` does. The first is the baseline.
+
+    Args:
+        sources: Work directories, or else configs, which are trained below ``work_dir``.
+        out: The CSV file. The page gets the same name.
+        seeds: How many runs each config gets.
+        jobs: How many runs share a device at once.
+        **options: ``data_root``, ``max_iters`` and ``cfg_options``, for every config.
+    """
+    options = {key: value for key, value in options.items() if value is not None}
+    folders = [source for source in sources if os.path.isdir(source)]
+    if folders and len(folders) < len(sources):
+        others = [str(source) for source in sources if source not in folders]
+        raise InputError(f"{others[0]} is not a work directory, as {folders[0]} is")
+    if folders and (seeds or work_dir or jobs or options):
+        raise InputError("Finished runs take no option but --out")
+    if not folders:
+        sources = [find_config(source) for source in sources]
+        work_dir = work_dir or "work_dirs/compare"
+    files = ComparisonFiles(Path(out or Path(work_dir or ".", "comparison.csv")))
+    names = _distinct_names(sources)
+
+    with running_command():
+        if folders:
+            runs = {name: [Path(folder)] for name, folder in zip(names, folders, strict=True)}
+        else:
+            configs = dict(zip(names, map(str, sources), strict=True))
+            runs = train_variants(configs, Path(str(work_dir)), seeds, jobs, options)
+        variants = [Variant(name, [*map(read_run, own)]) for name, own in runs.items()]
+        require_same_images([run for variant in variants for run in variant.runs])
+        for variant in variants:
+            _describe_model(variant)
+    files.write(variants)
+    return Comparison(variants, files.table, files.page.path)
+
+
+def _distinct_names(sources: Sequence[str | Path]) -> list[str]:
+    """The shortest ends of their paths that tell them apart."""
+    paths = [Path(os.path.abspath(source).removesuffix(".py")).parts[1:] for source in sources]
+    if len(set(paths)) < len(paths):
+        raise InputError("Name each run or config once")
+    length = 1
+    while len({path[-length:] for path in paths}) < len(paths):
+        length += 1
+    return ["/".join(path[-length:]) for path in paths]
+
+
+def _describe_model(variant: Variant) -> None:
+    run = variant.runs[0]
+    try:
+        variant.config = stored_config(read_checkpoint(run.model))
+        variant.cost = measure_cost(load_model(run.model), run.metrics["image_size"])
+    except InputError as error:  # it has been deleted, or has types of the user's own
+        say_notes([f"The cost of {variant.name} is not shown: {error}"])

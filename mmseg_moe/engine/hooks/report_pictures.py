@@ -1,0 +1,112 @@
+"""The pictures of a run's report."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.datasets.samples import read_aligned
+from mmseg_moe.datasets.transforms.resize import resize_image, resize_labels
+from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.evaluation.report.page import embedded
+from mmseg_moe.evaluation.report.scored_image import ScoredImage, full_path, picture_size
+from mmseg_moe.models import ExplainableHead
+from mmseg_moe.models.segmentors.explain import explain_image
+from mmseg_moe.visualization.explanation import draw_explanation
+from mmseg_moe.visualization.label_maps import blend, palette_of, to_viewable_rgb
+
+from ..loops.stored_feature_loop import StoredFeatureLoop
+
+MAX_CASES = 6
+
+
+def _case(name: str, rgb: np.ndarray, maps: Sequence[np.ndarray], palette: list) -> dict:
+    rgb = resize_image(rgb, maps[0].shape)
+    grey = rgb.mean(2, keepdims=True).astype(np.uint8).repeat(3, 2)  # so colours match the legend
+    pictures = [rgb, *(blend(grey, labels, [*palette, [0, 0, 0]]) for labels in maps)]
+    captions = zip(("image", "labels", "prediction"), map(embedded, pictures), strict=False)
+    return {
+        "name": name,
+        "pictures": list(captions),
+        "present": [k for k in np.unique(maps).tolist() if k < len(palette)],
+    }
+
+
+class Pictures:
+    """Of the scored images."""
+
+    def __init__(self, dataset: Any, scored: Sequence[ScoredImage]) -> None:
+        self.dataset = dataset
+        self.scored = scored
+        self.palette = palette_of(dataset.metainfo)
+        items = (m.get_data_info(at) for m in inner_datasets(dataset) for at in range(len(m)))
+        self.items = {full_path(item["img_path"]): item for item in items}
+        self.root = os.path.commonpath(
+            [os.path.dirname(os.path.abspath(item.path)) for item in scored]
+        )
+
+    def image(self, item: ScoredImage) -> np.ndarray:
+        info = self.items.get(item.path, {})
+        try:
+            return to_viewable_rgb(
+                read_aligned(item.path, info.get("label"), info.get("exif", "apply"))
+            )
+        except DataProblem:  # it came through a loader of the user's own
+            return np.zeros((*item.size, 3), np.uint8)
+
+    def case(self, item: ScoredImage) -> dict:
+        name = os.path.relpath(item.path, self.root)
+        return {
+            **_case(name, self.image(item), list(item.maps()), self.palette),
+            "error": item.error,
+        }
+
+    def median_size(self) -> tuple[int, ...]:
+        return sorted((item.full_size for item in self.scored), key=np.prod)[len(self.scored) // 2]
+
+    def examples(self, images: dict[str, dict]) -> list[dict]:
+        """The same few in every run that scores these images."""
+        by_name = {os.path.relpath(item.path, self.root): item for item in self.scored}
+        examples = []
+        for name in sorted(images, key=lambda name: images[name]["sha256"] or name)[:MAX_CASES]:
+            pictures = dict(self.case(by_name[name])["pictures"])
+            examples.append({"name": name, "sha256": images[name]["sha256"] or name, **pictures})
+        return examples
+
+    def experts(self, model: Any, sample: tuple[str, torch.Tensor] | None) -> str | None:
+        if sample is None or not isinstance(model.decode_head, ExplainableHead):
+            return None
+        item = next(item for item in self.scored if item.path == full_path(sample[0]))
+        explanation = explain_image(model.eval(), sample[1])
+        classes = self.dataset.metainfo["classes"]
+        return embedded(
+            draw_explanation(self.image(item), item.maps()[1], explanation, classes, self.palette)
+        )
+
+
+def training_doubts(loop: Any, palette: list) -> list[dict]:
+    cases = []
+    if isinstance(loop, StoredFeatureLoop):
+        for doubt in loop.regions.doubts()[:MAX_CASES]:
+            image, labels = loop.picture(doubt.number)
+            pixels = image.permute(1, 2, 0).numpy()
+            rgb = to_viewable_rgb(
+                Raster("", pixels[..., ::-1].copy() if pixels.dtype == np.uint8 else pixels)
+            )
+            name = (
+                f"{os.path.basename(loop.regions.paths[doubt.number])} (training; it may be "
+                "mirrored here)"
+            )
+            cases.append(
+                {
+                    **_case(
+                        name, rgb, [resize_labels(labels, picture_size(*labels.shape))], palette
+                    ),
+                    **doubt._asdict(),
+                }
+            )
+    return cases

@@ -1,0 +1,38 @@
+"""What one prediction costs."""
+
+import time
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from mmseg_moe.utils.machine import synchronize
+
+from .predictor import Predictor
+
+MAX_SECONDS = 2.0
+MAX_PASSES = 20
+
+
+@torch.no_grad()
+def measure_cost(predictor: Predictor, size: list[int]) -> dict[str, float]:
+    """Of the network alone, in fp32, for one image of this height and width."""
+    bands = 3
+    if predictor.input:
+        bands = predictor.input.bands
+        size = list(predictor.input.network_size(*size))
+    inputs = torch.zeros(1, bands, *size, device=predictor.device)
+    counter = FlopCounterMode(display=False)
+    with counter:
+        predictor.model(inputs, mode="tensor")
+    seconds: list[float] = []
+    while sum(seconds) < MAX_SECONDS and len(seconds) < MAX_PASSES:
+        synchronize(predictor.device.type)
+        start = time.perf_counter()
+        predictor.model(inputs, mode="tensor")
+        synchronize(predictor.device.type)
+        seconds.append(time.perf_counter() - start)
+    return {
+        "M parameters": round(sum(p.numel() for p in predictor.model.parameters()) / 1e6, 2),
+        "GFLOPs": round(counter.get_total_flops() / 1e9, 2),
+        "ms": round(1000 * min(seconds), 2),
+    }

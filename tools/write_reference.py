@@ -1,0 +1,92 @@
+"""Write docs/commands.md and docs/registry.md from the code. A test keeps them current."""
+
+import argparse
+import inspect
+import re
+from pathlib import Path
+
+import mmseg_moe  # noqa: F401  (it registers every part, and must come before MMSeg)
+from mmseg_moe_entry.parser import make_parser
+
+# isort: split
+from mmseg import registry
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+MADE_BY = "`python tools/write_reference.py` writes this page from the code."
+SECTIONS = {
+    "MODELS": "Models and losses",
+    "DATASETS": "Data sets",
+    "TRANSFORMS": "Transforms",
+    "METRICS": "Metrics",
+    "LOOPS": "Loops",
+    "HOOKS": "Hooks",
+    "RUNNERS": "Runners",
+    "OPTIM_WRAPPERS": "Optimiser wrappers",
+    "PARAM_SCHEDULERS": "Schedulers",
+    "WEIGHT_INITIALIZERS": "Initialisers",
+}
+GIVEN_BY_THE_RUNNER = ("self", "runner", "dataloader", "optimizer")
+
+
+def _spelling(action: argparse.Action) -> str:
+    value = str(action.metavar or action.dest.upper())
+    if action.choices:
+        value = "|".join(action.choices)
+    if isinstance(action.metavar, tuple):
+        value = " ".join(action.metavar)
+    if action.nargs in ("+", "*"):
+        value += "…"
+    return " ".join([*action.option_strings[:1], *([] if action.nargs == 0 else [value])])
+
+
+def commands_page() -> str:
+    lines = ["# Commands", "", MADE_BY]
+    commands = next(action for action in make_parser()._actions if action.dest == "command")
+    assert isinstance(commands.choices, dict)
+    for name, parser in commands.choices.items():
+        actions = [a for a in parser._actions if a.dest != "help" and a.help != argparse.SUPPRESS]
+        needed = [_spelling(a) for a in actions if a.required or not a.option_strings]
+        usage = " ".join(["mmseg-moe", name, *needed])
+        lines += ["", f"## {name}", "", parser.description, "", "```sh", usage, "```"]
+        if actions:
+            lines += ["", "| Argument | Meaning |", "|---|---|"]
+        for action in actions:
+            spelling = _spelling(action).replace("|", r"\|")
+            lines.append(f"| `{spelling}` | {action.help} |")
+    return "\n".join(lines) + "\n"
+
+
+def _arguments(kind: type) -> str:
+    if "__init__" not in vars(kind):
+        return ""
+    arguments = ""
+    for name, parameter in inspect.signature(vars(kind)["__init__"]).parameters.items():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if not is_variadic and name not in GIVEN_BY_THE_RUNNER:
+            default = "..." if parameter.default is parameter.empty else repr(parameter.default)
+            arguments += f", {name}={default}"
+    return arguments
+
+
+def _as_markdown(docstring: str) -> str:
+    text = inspect.cleandoc(docstring).replace("``", "`").partition("\n\nAttributes:")[0]
+    text = re.sub(r"\n {8}", " ", text).replace("Args:\n", "")
+    return re.sub(r"^ {4}([\w, ]+):", r"- `\1`:", text, flags=re.MULTILINE)
+
+
+def registry_page() -> str:
+    lines = ["# Registered types", "", f"Each is shown with its defaults. {MADE_BY}"]
+    for name, title in SECTIONS.items():
+        lines += ["", f"## {title}"]
+        for type_name, kind in sorted(getattr(registry, name).module_dict.items()):
+            if kind.__module__.startswith("mmseg_moe."):
+                config = f"dict(type={type_name!r}{_arguments(kind)})"
+                lines += ["", f"### {type_name}", "", f"`{config}`", "", _as_markdown(kind.__doc__)]
+    return "\n".join(lines) + "\n"
+
+
+PAGES = {"commands.md": commands_page, "registry.md": registry_page}
+
+if __name__ == "__main__":
+    for page, make in PAGES.items():
+        (DOCS / page).write_text(make(), encoding="utf-8")
