@@ -36,9 +36,11 @@ def generate_data(cfg):
                 save(f"data/{dataset.split}/{name}/0.png", noise(32, 32))
             continue
         main = dict(ann_file=dataset.get("ann_file"), seg_map_path=dataset.data_prefix.seg_map_path)
-        save(f"data/{dataset.data_prefix.img_path}/x.jpg", noise(40, 56))
+        image = f"x{dataset.get('img_suffix', '.jpg')}"
+        mask = f"x{dataset.get('seg_map_suffix', '.png')}"
+        save(f"data/{dataset.data_prefix.img_path}/{image}", noise(40, 56))
         for split in (main, *dataset.get("extra_splits", ())):
-            save(f"data/{split['seg_map_path']}/x.png", noise(40, 56)[..., 0] % 10)
+            save(f"data/{split['seg_map_path']}/{mask}", noise(40, 56)[..., 0] % 10)
             if split["ann_file"]:
                 Path("data", split["ann_file"]).parent.mkdir(parents=True, exist_ok=True)
                 Path("data", split["ann_file"]).write_text("x\n")
@@ -54,6 +56,8 @@ def small(name):
     for step in cfg.train_dataloader.dataset.pipeline if "decode_head" in cfg.model else ():
         if step.type == "RandomCrop":
             step.crop_size = 33
+        elif step.type == "RandomResize":
+            step.scale = (56, 40)
     cfg.log_level = "ERROR"
     return cfg
 
@@ -97,7 +101,10 @@ def test_builds_a_model_that_fits_its_data(name):
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_takes_a_step(name, quick_init):
-    runner = build_runner(small(name))
+    cfg = small(name)
+    if "decode_head" in cfg.model:  # VGG's fc6 would have a hundred million weights
+        cfg.model.decode_head.channels = 16
+    runner = build_runner(cfg)
     runner.build_train_loop(runner.cfg.train_cfg)
     model, wrapper = runner.model.train(), runner.build_optim_wrapper(runner.optim_wrapper)
     watched = [p for key, p in model.named_parameters() if "score" in key and "bias" in key]
@@ -143,6 +150,15 @@ def test_coco_is_read_as_vocs_classes():
     ]
     assert labels[:82] == [voc.index(name) if name in voc else 0 for name in names] + [0, 255]
     assert len(set(labels)) == 22
+
+
+def test_cityscapes_ids_are_read_as_mmsegs_converter_writes_them():
+    cfg = small("moe_spnet/r101_cityscapes")
+    save("data/gtFine/val/x_gtFine_labelIds.png", np.resize(np.arange(34, dtype=np.uint8), (40, 56)))
+    sample = DATASETS.build(cfg.val_dataloader.dataset)[0]["data_samples"]
+    labels = sample.gt_sem_seg.data.flatten()[:34]
+    scored = [7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33]
+    assert labels[scored].tolist() == list(range(19)) and (labels == 255).sum() == 15
 
 
 def test_results_for_the_voc_server():

@@ -7,7 +7,11 @@ from pathlib import Path
 
 import mmseg
 import numpy as np
+import mmseg
 import pytest
+from support import REPO, tiny_config, train
+from mmseg_moe.engine.resolve import resolve
+from mmseg_moe.utils.config import read_config
 import torch
 from mmengine import Config
 from mmseg.apis import inference_model, init_model
@@ -113,3 +117,19 @@ def test_an_unusable_mmcv_gets_its_cause_and_command(version, installed, message
     monkeypatch.setattr(mmcv_ops.metadata, "version", look_up)
     with pytest.raises(ImportError, match=message):
         mmcv_ops.make_mmseg_importable()
+
+
+def test_our_model_combines_with_mmsegs_data_set_and_schedule():
+    theirs = Path(mmseg.__file__).parent / ".mim/configs/_base_"
+    parts = ("datasets/cityscapes.py", "schedules/schedule_40k.py", "default_runtime.py")
+    bases = [REPO / "configs/_base_/models/moe_spnet_r101.py", *(theirs / part for part in parts)]
+    Path("my.py").write_text(f"_base_ = {list(map(str, bases))}\nwork_dir = 'run'\n")
+    cfg = resolve(read_config("my.py")).cfg
+    assert (cfg.model.decode_head.type, cfg.val_evaluator.type) == ("MoESPHead", "SceneParsingMetric")
+    assert cfg.train_dataloader.dataset.type == "CityscapesDataset"
+
+
+def test_a_config_without_evaluators_gets_ours(scenes):
+    cfg = tiny_config(scenes, "run", 1)
+    del cfg["val_evaluator"], cfg["test_evaluator"]
+    assert "fwIoU" in train(cfg).val()
