@@ -7,6 +7,7 @@ from .apis.compare import compare
 from .apis.distill import distill
 from .apis.extend import extend
 from .apis.prepare import prepare
+from .apis.suggest import suggest
 from .apis.test import test
 from .apis.train import init, train
 from .inference.load_model import load_model
@@ -27,6 +28,7 @@ __all__ = [
     "models",
     "ops",
     "prepare",
+    "suggest",
     "test",
     "train",
 ]

@@ -94,6 +94,9 @@ def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
 def _training_commands(add: Any) -> None:
     parser = add("train", "Train on a data folder, or by a config.")
     parser.add_argument("source", nargs="?", metavar="DATA|CONFIG", help=SOURCE)
+    parser.add_argument(
+        "more_data", nargs="*", metavar="MORE_DATA", help="further folders to train on"
+    )
     _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
     _run_arguments(parser)
     start = parser.add_mutually_exclusive_group()
@@ -164,6 +167,12 @@ def _model_commands(add: Any) -> None:
     parser.add_argument("--explain", action="store_true", help="draw the weight maps too")
     parser.add_argument("--exact", action="store_true", help="keep to fp32, however many images")
     parser.add_argument("--device", help="such as cpu or cuda:1")
+
+    parser = add("suggest", "Pick the photos most worth labelling, with outlines to correct.")
+    parser.add_argument("model", help=MODEL)
+    parser.add_argument("photos", nargs="+", metavar="PHOTOS", help="images or folders")
+    parser.add_argument("--count", type=int, required=True, metavar="N", help="how many to pick")
+    parser.add_argument("--out", required=True, metavar="DIR", help="a folder to open in LabelMe")
 
     parser = with_model("export", "Write an ONNX graph that equals `predict`.", "FILE.onnx")
     parser.add_argument(
@@ -241,7 +250,9 @@ def make_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="mmseg-moe", description="From labelled images to a segmentation model in use."
     )
-    parser.add_argument("--version", action=_Version, nargs=0, default=SUPPRESS, help="show the version, and exit")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=SUPPRESS, help="show the version, and exit"
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     for group in (_training_commands, _model_commands, _research_commands, _other_commands):
         group(lambda name, text: commands.add_parser(name, help=text, description=text))

@@ -154,7 +154,9 @@ def test_coco_is_read_as_vocs_classes():
 
 def test_cityscapes_ids_are_read_as_mmsegs_converter_writes_them():
     cfg = small("moe_spnet/r101_cityscapes")
-    save("data/gtFine/val/x_gtFine_labelIds.png", np.resize(np.arange(34, dtype=np.uint8), (40, 56)))
+    save(
+        "data/gtFine/val/x_gtFine_labelIds.png", np.resize(np.arange(34, dtype=np.uint8), (40, 56))
+    )
     sample = DATASETS.build(cfg.val_dataloader.dataset)[0]["data_samples"]
     labels = sample.gt_sem_seg.data.flatten()[:34]
     scored = [7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33]

@@ -30,11 +30,13 @@ class RunArgs:
 
     Attributes:
         data: A folder or zip, for which a config is yet to be built.
+        more_data: Further folders, which only train.
         planned_with: The options with which ``config`` was built, if it was.
     """
 
     config: str | None = None
     data: str | None = None
+    more_data: Sequence[str] = ()
     data_options: DataOptions = field(default_factory=DataOptions)
     minutes: float | None = None
     backbone: str | None = None
@@ -142,6 +144,11 @@ def make_args(source: str | Path | None, **options: Any) -> RunArgs:
         if not 0 < args.minutes < 1e6:
             raise InputError(f"--minutes must be more than 0, got {args.minutes}")
         args = replace(args, minutes=float(args.minutes))
+    for folder in args.more_data:
+        if not (is_data(folder) and source and is_data(source)):
+            raise InputError(
+                f"Several sources must all be data folders or zips: {source}, {folder}"
+            )
     if source and is_data(source):
         if args.data_root:
             raise InputError(f"--data-root is for a config, and {source} is a data folder")
@@ -200,8 +207,8 @@ def configure(args: RunArgs) -> Config:
         scale_schedule(cfg, args.max_iters)
     if args.data_root is not None:
         for dataset in dataset_configs(cfg):
-            # The folders that `extend` and `distill` wrote are not the user's data.
-            if dataset.get("ann_file") != MODEL_LABELLED_LIST:
+            # Further folders stay where they are, as do those that `extend` and `distill` wrote.
+            if dataset.get("split") != "more" and dataset.get("ann_file") != MODEL_LABELLED_LIST:
                 dataset.data_root = args.data_root
     apply_cfg_options(cfg, args.cfg_options)
     if args.amp:

@@ -8,9 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from mmseg_moe.autoconfig.builder import build_config
+from mmseg_moe.autoconfig.builder import build_config, concatenated
 from mmseg_moe.autoconfig.config_file import model_reference
 from mmseg_moe.autoconfig.model_specs import spec_named
 from mmseg_moe.autoconfig.new_model import setup_new_model
@@ -26,6 +24,7 @@ from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import note_about, raise_problems
 from mmseg_moe.datasets.samples import Sample
 from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.inference.prediction import Prediction
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.inference.streaming import stream
 from mmseg_moe.utils.cache import text_digest
@@ -96,11 +95,7 @@ def _student_config(model: str | Path, places: Sequence[str], args: RunArgs) -> 
             "dataset": loader["dataset"],
         }
         predicted = labels.dataset(config["data"]["metainfo"], config["train_pipeline"])
-        loader["dataset"] = {
-            "_delete_": True,
-            "type": "ConcatDataset",
-            "datasets": [true, predicted],
-        }
+        loader["dataset"] = concatenated(true, predicted)
         config["taught_by"] = model_reference(model)
     return config
 
@@ -163,8 +158,8 @@ def _label_photos(
         if failure:
             failures.append(failure)
 
-    def keep(path: str, raster: Raster, answer: np.ndarray) -> None:
-        labels.add(path, answer)
+    def keep(path: str, raster: Raster, prediction: Prediction) -> None:
+        labels.add(path, prediction.labels)
 
     # In an order that leaves a fair sample if time runs out.
     paths = [photo.sample.image for photo in sorted(photos, key=lambda photo: photo.digest)]

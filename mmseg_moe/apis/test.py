@@ -8,7 +8,7 @@ from mmengine import Config
 from mmengine.runner import Runner
 
 from mmseg_moe.autoconfig.scoring_config import scoring_config
-from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.checkpoint import locate_checkpoint, read_checkpoint
 from mmseg_moe.engine.hooks import ExpertReportHook
 from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
@@ -18,6 +18,7 @@ from mmseg_moe.utils.errors import InputError
 
 from .arguments import apply_cfg_options, configure, make_args, work_dir_for_data
 from .context import running_command
+from .score_onnx import score_onnx
 
 
 def test(
@@ -42,6 +43,11 @@ def test(
     """
     args = make_args(source, **options)
     with running_command():
+        path = locate_checkpoint(model)
+        if path.suffix.lower() == ".onnx":
+            if tta or out or show_dir or show or experts or voc_server:
+                raise InputError("An ONNX file is only scored. For masks, use `predict`.")
+            return score_onnx(args, path)
         if args.data:
             cfg = scoring_config(args.data, model, args.data_options)
             apply_cfg_options(cfg, args.cfg_options)

@@ -12,16 +12,17 @@ from typing import Any
 
 from mmengine.runner import Runner
 
-from mmseg_moe.autoconfig.builder import build_config
+from mmseg_moe.autoconfig.builder import build_config, concatenated
 from mmseg_moe.autoconfig.config_file import write_config
 from mmseg_moe.autoconfig.model_specs import ModelSpec, default_spec, spec_named, spec_of
+from mmseg_moe.autoconfig.more_data import join_classes, more_dataset
 from mmseg_moe.autoconfig.new_model import DEFAULT_MINUTES, setup_new_model
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DatasetIndex, scan
+from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan, scan_more
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.engine.first_rank import on_first_rank
 from mmseg_moe.engine.process_group import start_processes
@@ -56,15 +57,19 @@ class TrainResult:
     report: Path | None
 
 
-def train(source: str | Path | None = None, **options: Any) -> TrainResult:
+def train(source: str | Path | None = None, *more_data: str | Path, **options: Any) -> TrainResult:
     """Train on a data folder or by a config, as ``mmseg-moe train`` does.
 
     Args:
         source: A folder or zip of labelled images, a config file, or a shipped config's name.
+        *more_data: Further folders to train on, in any formats.
         **options: The command's options, such as ``work_dir='run'``, ``minutes=5``,
             ``classes=['background', 'crack']`` or ``cfg_options={'randomness.seed': 1}``.
     """
-    return run_training(make_args(source, **options), config_for_data)
+    args = make_args(source, more_data=[*map(str, more_data)], **options)
+    if more_data:
+        args = replace(args, planned_with={"MORE_DATA": repr([*map(last_name, more_data)])})
+    return run_training(args, config_for_data)
 
 
 def init(data: str | Path, out: str | Path, **options: Any) -> dict:
@@ -86,8 +91,25 @@ def config_for_data(args: RunArgs) -> dict:
     index = scan_for_training(args)
     class_map = map_classes(index)
     say_notes(index.summary() + index.notes)
-    setup = setup_new_model(index, class_map, spec, args.minutes or DEFAULT_MINUTES)
-    return build_config(index, class_map, setup)
+    more = [_scan_more(folder, args.data_options) for folder in args.more_data]
+    values = [join_classes(class_map, own) for own in more]
+    minutes = args.minutes or DEFAULT_MINUTES
+    extra_images = sum(len(own.samples) for own in more)
+    setup = setup_new_model(index, class_map, spec, minutes, extra_images=extra_images)
+    config = build_config(index, class_map, setup)
+    if more:
+        loader = config["train_dataloader"]
+        datasets = [more_dataset(config, *pair) for pair in zip(more, values, strict=True)]
+        loader["dataset"] = concatenated(loader["dataset"], *datasets)
+    return config
+
+
+def _scan_more(folder: str, options: DataOptions) -> DatasetIndex:
+    """What is said of the classes and the files is about the first folder."""
+    index = scan_more(folder, DataOptions(exif=options.exif, empty=options.empty))
+    raise_problems(index.problems)
+    say_notes(index.summary() + index.notes)
+    return index
 
 
 def scan_for_training(args: RunArgs) -> DatasetIndex:
@@ -116,6 +138,8 @@ def run_training(args: RunArgs, build: Callable[[RunArgs], dict]) -> TrainResult
     dist_cfg = None
     if args.data:
         work_dir = work_dir_for_data(args.data, args.work_dir)
+        for folder in args.more_data:
+            work_dir_for_data(folder, str(work_dir))
         args = replace(args, planned_with={**args.planning_options(), **args.planned_with})
     elif args.config:
         cfg = configure(args)

@@ -152,3 +152,8 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
             "`test` scores all",
         )
     return config
+
+
+def concatenated(*datasets: dict) -> dict:
+    """To stand in place of a base config's data set."""
+    return {"_delete_": True, "type": "ConcatDataset", "datasets": list(datasets)}

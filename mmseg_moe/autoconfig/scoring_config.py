@@ -91,12 +91,10 @@ def values_for(checkpoint: Checkpoint, index: DatasetIndex) -> ValueNames:
     return [(value, models_name(name)) for value, name in pairs]
 
 
-def scoring_config(data: str | Path, model: str | Path, options: DataOptions) -> Config:
+def scoring_dataset(data: str | Path, checkpoint: Checkpoint, options: DataOptions) -> dict:
     """The test split, or else validation; of data with no split, what the model has not seen."""
-    checkpoint = read_checkpoint(model)
     index = scan(data, options, for_training=False)
     raise_problems(index.problems)
-    hosted = mmseg_config(stored_parts(checkpoint))
     values = values_for(checkpoint, index)
     split = "all"
     scored = index.samples
@@ -111,9 +109,8 @@ def scoring_config(data: str | Path, model: str | Path, options: DataOptions) ->
     paths = [stats.sample.image for stats in seen]
     say_notes(index.notes + note_about(paths, f"image(s) trained this model, {outcome}"))
 
-    *steps, pack = hosted["test_pipeline"]
     dataset_meta = checkpoint.meta["dataset_meta"]
-    dataset = {
+    return {
         "type": "LabelledFolder",
         "data_root": str(data),
         "split": split,
@@ -123,9 +120,15 @@ def scoring_config(data: str | Path, model: str | Path, options: DataOptions) ->
         },
         "mask_values": values,
         "leave_out": [stats.digest[:8] for stats in seen] if has_unseen else [],
-        "pipeline": [*steps, LOAD_MASK, pack],
         **options.dataset_settings(),
     }
+
+
+def scoring_config(data: str | Path, model: str | Path, options: DataOptions) -> Config:
+    checkpoint = read_checkpoint(model)
+    hosted = mmseg_config(stored_parts(checkpoint))
+    *steps, pack = hosted["test_pipeline"]
+    dataset = {**scoring_dataset(data, checkpoint, options), "pipeline": [*steps, LOAD_MASK, pack]}
     cfg = read_config("_base_/runtime.py")
     cfg.update(
         model=hosted["model"],

@@ -57,7 +57,9 @@ def _show_result(result: TrainResult) -> None:
 
 
 def train(args: Namespace) -> None:
-    _show_result(mmseg_moe.train(**_keywords(args)))
+    _show_result(
+        mmseg_moe.train(args.source, *args.more_data, **_keywords(args, "source", "more_data"))
+    )
 
 
 def init(args: Namespace) -> None:
@@ -133,6 +135,14 @@ def predict(args: Namespace) -> int:
     if failures:
         show(f"mmseg-moe: {len(failures)} input(s), named above, failed", sys.stderr)
     return 1 if failures else 0
+
+
+def suggest(args: Namespace) -> None:
+    photos = mmseg_moe.suggest(**_keywords(args))
+    say(
+        f"{len(photos)} photo(s) are in {args.out}, with model-labelled outlines to correct"
+    )
+    say_table([("Next", command("train", "DATA", args.out))])
 
 
 def export(args: Namespace) -> None:

@@ -157,8 +157,8 @@ class DatasetIndex:
         found = sum(count for fate, count in counts.items() if fate.role == "image")
         train, val, test = (len(self.splits[split]) for split in SPLITS)
         lines = [
-            f"Found {found} images: {train} train, {val} validate, {test} test, and "
-            f"{found - train - val - test} are left out."
+            f"Found {found} images in {self.root.resolve().name}: {train} train, {val} validate, "
+            f"{test} test, and {found - train - val - test} are left out."
         ]
         for fate in sorted(counts):
             if fate.use == "left out" and fate.role != "other":
@@ -289,4 +289,14 @@ def scan(
         _draw_validation(index, sides)
     _leave_out_copies(index, "test")
     _note_resemblances(index)
+    return index
+
+
+def scan_more(data: str | Path, options: DataOptions) -> DatasetIndex:
+    """A further folder only trains, so that scores stay comparable with those without it."""
+    index = scan(data, options, for_training=False)
+    if index.splits["train"]:
+        scored = index.splits["val"] + index.splits["test"]
+        index.leave_out(scored, "are a further folder's validation or test images")
+    index.splits = {"train": index.samples, "val": [], "test": []}
     return index

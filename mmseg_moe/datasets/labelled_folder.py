@@ -10,7 +10,7 @@ from mmseg_moe.utils.errors import InputError
 
 from .analysis.hold_out import Sides
 from .analysis.sample_stats import SampleStats
-from .index import SPLITS, DataOptions, DatasetIndex, scan
+from .index import SPLITS, DataOptions, DatasetIndex, scan, scan_more
 from .problems import DataProblem
 from .samples import FoundSamples
 from .scene_dataset import SceneDataset
@@ -40,7 +40,8 @@ class LabelledFolder(SceneDataset):
 
     Args:
         split: ``'train'``, ``'val'``, or ``'test'``, which is validation where there is no test
-            split; or ``'all'``, which with ``test_mode`` lacks the model-labelled images.
+            split; or ``'all'``, which with ``test_mode`` lacks the model-labelled images; or
+            ``'more'``, for a further folder, of which nothing is held out.
         sides: For data without a validation split of its own, the names that are in ``train``
             and in ``val``. Other images get a side by ``seed``.
         mask_suffix: Which masks to take, where images have several.
@@ -67,8 +68,8 @@ class LabelledFolder(SceneDataset):
         most: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if split not in (*SPLITS, "all"):
-            raise InputError(f"split must be 'train', 'val', 'test' or 'all', got {split!r}")
+        if split not in (*SPLITS, "all", "more"):
+            raise InputError(f"split must be train, val, test, all or more, got {split!r}")
         if empty not in ("background", "skip", "ask"):
             raise InputError(f"empty must be 'background', 'skip' or 'ask', got {empty!r}")
         exif = kwargs.get("exif", "auto")
@@ -88,13 +89,15 @@ class LabelledFolder(SceneDataset):
 
     @cached_property
     def index(self) -> DatasetIndex:
+        if self.split == "more":
+            return scan_more(self.data_root, self.options)
         return scan(self.data_root, self.options, self.sides, for_training=self.split != "all")
 
     def read_samples(self) -> tuple[list[SampleStats], FoundSamples]:
         index = self.index
         if self.split == "test" and not index.splits["test"]:
             self.split = "val"
-        chosen = index.samples if self.split == "all" else index.splits[self.split]
+        chosen = index.samples if self.split in ("all", "more") else index.splits[self.split]
         if self.split == "all" and self.test_mode:
             chosen = [stats for stats in chosen if not stats.model_labelled]
         chosen = [stats for stats in chosen if stats.digest[:8] not in self.leave_out]

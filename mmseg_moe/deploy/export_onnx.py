@@ -93,6 +93,8 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
         "threshold": model.decode_head.threshold,
         "size": size and list(size),
     }
+    for key in ("mask_values", "data_fingerprint", "inherited_fingerprint"):  # for `test`
+        description[key] = predictor.meta.get(key) or []
     described = {
         "classes": predictor.classes,
         "palette": predictor.palette,
@@ -147,6 +149,13 @@ def _disagreement(graph: Any, predictor: Predictor, sizes: Sequence[Sequence[int
     return None
 
 
+def _write_script(graph: Path) -> Path:
+    code = Path(__file__).with_name("onnx_script.py").read_text("utf-8").partition("\n")[2]
+    output = Output.beside(graph.with_suffix(".py"), "onnx script")
+    head = f'# {output.stamp}\n"""Predict a mask, with only ONNX Runtime and Pillow."""\n'
+    return output.write(head + code.replace('"model.onnx"', ascii(graph.name)))
+
+
 def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | None = None) -> str:
     """Write a graph from ``image`` (B×bands×H×W) to ``logits`` (B×K×H×W), and say what it takes.
 
@@ -171,17 +180,18 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
             fault = first_line(error)[:200]
         if not fault:
             output.write(graph.SerializeToString())
+            usage = f"{_write_script(output.path).name} beside it runs it without torch."
             if not fixed:
                 return (
                     f"It takes {predictor.input.describe()} images of any size, and agrees "
-                    "with `predict`."
+                    f"with `predict`. {usage}"
                 )
             why = (
                 "" if size else " This network's graph cannot take any size; --size picks another."
             )
             return (
                 f"It takes only images of {fixed[1]}×{fixed[0]}, one at a time, and agrees with "
-                f"`predict`.{why}"
+                f"`predict`.{why} {usage}"
             )
         faults.append(fault)
     raise InputError(f"The graph does not equal `predict`, so nothing was written: {faults[-1]}")

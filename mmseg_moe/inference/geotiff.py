@@ -11,6 +11,9 @@ from mmseg_moe.datasets.io.tiff import NO_DATA, ORIENTATION, geotiff_tags
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import Palette, colour_table
 
+PIXEL_SCALE = 33550
+TRANSFORMATION = 34264
+
 
 def write_geotiff(labels: np.ndarray, palette: Palette, image: Path, output: Output) -> None:
     """A mask in the image's own place on the map, which refers to its pixels as stored."""
@@ -35,3 +38,13 @@ def write_geotiff(labels: np.ndarray, palette: Palette, image: Path, output: Out
             extratags=tags,
             **colours,  # type: ignore[arg-type]
         )
+
+
+def pixel_area(image: Path) -> float | None:
+    """In the square of the map's own unit. Tie points alone do not give one."""
+    tags = {code: value for code, _, _, value, _ in (geotiff_tags(image) or ([], 1))[0]}
+    if len(tags.get(PIXEL_SCALE, ())) >= 2:
+        return abs(tags[PIXEL_SCALE][0] * tags[PIXEL_SCALE][1])
+    if len(tags.get(TRANSFORMATION, ())) == 16:
+        return abs(float(np.linalg.det(np.reshape(tags[TRANSFORMATION], (4, 4))[:2, :2])))
+    return None

@@ -1,4 +1,4 @@
-"""Predictions as shapes, to correct in a labelling tool. Both forms read back exactly."""
+"""Predictions as shapes for a labelling tool. Unless simplified, they read back exactly."""
 
 import json
 import os
@@ -17,6 +17,9 @@ from mmseg_moe.datasets.formats.coco import MODEL_LABELLED
 from mmseg_moe.datasets.formats.shapes import MAX_VERTICES
 from mmseg_moe.datasets.io.masks import count_codes
 from mmseg_moe.utils.outputs import Output
+
+from .prediction import Prediction
+from .simple_polygons import Outline, simplified
 
 
 class Region(NamedTuple):
@@ -66,7 +69,8 @@ class CocoFile:
         self.annotations: list[str] = []
         self._has_no_data = False
 
-    def add(self, labels: np.ndarray, name: str) -> None:
+    def add(self, prediction: Prediction, name: str) -> None:
+        labels = prediction.labels
         height, width = labels.shape
         image = len(self.images) + 1
         self.images.append({"id": image, "file_name": name, "height": height, "width": width})
@@ -90,7 +94,8 @@ class CocoFile:
                 "segmentation": outline,
                 "area": int(np.count_nonzero(region.covered)),
                 "bbox": region.box,
-                "iscrowd": int(isinstance(outline, dict)),
+                "score": prediction.mean_confidence(region.covered, *region.box[:2]),
+                "iscrowd": 1 if isinstance(outline, dict) else 0,
                 MODEL_LABELLED: True,
             }
             self.annotations.append(json.dumps(annotation, separators=(",", ":")))
@@ -111,23 +116,45 @@ class CocoFile:
         self.output.write(f'{json.dumps(head)[:-1]}, "annotations": [\n{listed}\n]}}\n')
 
 
-def write_labelme(labels: np.ndarray, classes: Sequence[str], image: Path, output: Output) -> None:
+def _outlines(labels: np.ndarray, background: int) -> list[Outline]:
     """LabelMe draws in order, so what fills a hole comes after what surrounds it."""
-    shapes = []
+    outlines = []
     for region in regions(labels):
-        name = classes[region.label] if region.label < len(classes) else IGNORED
         x, y, width, height = region.box
         enclosed = min(x, y) > 0 and x + width < labels.shape[1] and y + height < labels.shape[0]
-        if enclosed or not is_background(name):
-            rings, _ = cv2.findContours(region.covered, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-            points = (rings[0][:, 0] + (x, y)).tolist()
-            points += points[-1:] * (3 - len(points))
-            shape = {"label": name, "points": points, "group_id": None, "shape_type": "polygon"}
-            shapes.append((width * height, {**shape, "description": "model-labelled", "flags": {}}))
+        if enclosed or region.label != background:
+            rings, _ = cv2.findContours(
+                region.covered, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=(x, y)
+            )
+            outlines.append((width * height, region.label, rings[0][:, 0]))
+    return [(label, ring) for _, label, ring in sorted(outlines, key=lambda item: -item[0])]
+
+
+def write_labelme(
+    labels: np.ndarray, classes: Sequence[str], image: Path, output: Output, simplify: bool = False
+) -> None:
+    """``simplify`` gives up a fiftieth of the pixels, for shapes that a person can edit."""
+    background = next((index for index, name in enumerate(classes) if is_background(name)), -1)
+    outlines = _outlines(labels, background)
+    if simplify:
+        outlines = simplified(outlines, labels, background)
+    shapes = []
+    for label, ring in outlines:
+        points = ring.tolist()
+        shapes.append(
+            {
+                "label": classes[label] if label < len(classes) else IGNORED,
+                "points": points + points[-1:] * (3 - len(points)),
+                "group_id": None,
+                "shape_type": "polygon",
+                "description": "model-labelled",
+                "flags": {},
+            }
+        )
     content = {
         "version": "5.5.0",
         "flags": {MODEL_LABELLED: True},
-        "shapes": [shape for _, shape in sorted(shapes, key=lambda item: -item[0])],
+        "shapes": shapes,
         "imagePath": Path(
             os.path.relpath(image.resolve(), output.path.parent.resolve())
         ).as_posix(),

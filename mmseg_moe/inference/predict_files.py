@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.io.tiff import geotiff_tags
 from mmseg_moe.datasets.problems import DataProblem
@@ -26,8 +24,10 @@ from mmseg_moe.visualization.label_maps import (
 )
 
 from .file_names import find_inputs, is_video, output_stems
-from .geotiff import write_geotiff
+from .geotiff import pixel_area, write_geotiff
 from .polygons import CocoFile, write_labelme
+from .prediction import Prediction
+from .results_table import ResultsTable
 from .streaming import MANY, TRIAL, choose_arithmetic, stream
 
 if TYPE_CHECKING:
@@ -90,7 +90,10 @@ def predict_files(
         together = text_digest(sorted(outputs["masks"].stamp for outputs in targets.values()))
         coco = CocoFile(Output(out / "polygons.json", together).require_free(), predictor.classes)
 
-    def write(file: Path, raster: Raster, labels: np.ndarray) -> None:
+    table = ResultsTable(out, predictor.classes)
+
+    def write(file: Path, raster: Raster, prediction: Prediction) -> None:
+        labels = prediction.labels
         outputs = targets[file]
         classes = predictor.classes
         palette = predictor.palette
@@ -100,7 +103,10 @@ def predict_files(
         if "labelme" in outputs:
             write_labelme(labels, classes, file, outputs["labelme"])
         if coco:
-            coco.add(labels, names[file].as_posix())
+            coco.add(prediction, names[file].as_posix())
+        table.add(
+            names[file].as_posix(), prediction, pixel_area(file) if "map" in outputs else None
+        )
         if explain:
             write_png(predictor.explain(raster, labels), outputs["explain"])
         write_jpeg(overlay(to_viewable_rgb(raster), labels, classes, palette), outputs["overlays"])
@@ -120,10 +126,12 @@ def predict_files(
         for file in videos:
             from .video import predict_video  # FFmpeg is slow to import
 
+            add_row = partial(table.add, names[file].as_posix())
             frames = out / "masks" / stems[file]
-            report(predict_video(predictor, file, targets[file]["video"], frames, exact))
+            report(predict_video(predictor, file, targets[file]["video"], frames, exact, add_row))
     finally:
         progress.close()
+        table.save()
     if coco:
         coco.write()
     return failures

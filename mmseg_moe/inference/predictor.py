@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -25,8 +25,10 @@ from mmseg_moe.visualization.label_maps import palette_of, to_viewable_rgb
 
 from .image_sources import Source, as_raster, is_several
 from .predict_files import predict_files
+from .prediction import Prediction
 from .preprocessing import Preprocessing, UnknownStep
 
+T = TypeVar("T")
 IMAGES_AT_ONCE = 16
 
 
@@ -123,16 +125,16 @@ class Predictor(BasePredictor):
     @torch.no_grad()
     def _map_logits(
         self,
-        convert: Callable[[bands.BandedLogits], np.ndarray],
+        convert: Callable[[bands.BandedLogits], T],
         prepared: Sequence[tuple[Raster, Any]],
-    ) -> list[np.ndarray]:
+    ) -> list[T]:
         """Call ``convert`` on each image's logits, which have the image's own size."""
         spec = self.input
         if spec is None:
             return [convert(self._through_mmseg(raster)) for raster, _ in prepared]
         sizes = [spec.padded_size(*pixels.shape[:2]) for _, pixels in prepared]
 
-        def predict(indices: list[int]) -> list[np.ndarray]:
+        def predict(indices: list[int]) -> list[T]:
             batch = [prepared[index] for index in indices]
             height, width = sizes[indices[0]]
             if height * width > self.model.windows.above:
@@ -157,18 +159,21 @@ class Predictor(BasePredictor):
 
         return self.model.windows.rows(run, *size, self.model.out_channels)
 
-    def label(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
+    def predict(self, prepared: Sequence[tuple[Raster, Any]]) -> list[Prediction]:
         dtype = torch.uint8 if len(self.classes) <= 256 else torch.int32
 
-        def to_labels(rows: bands.BandedLogits) -> np.ndarray:
-            threshold = self.model.decode_head.threshold if rows.classes == 1 else None
-            return bands.labels([rows], threshold, dtype).cpu().numpy()
+        def to_prediction(logits: bands.BandedLogits) -> Prediction:
+            threshold = self.model.decode_head.threshold if logits.classes == 1 else None
+            return Prediction.from_logits(logits, threshold, dtype)
 
-        results = self._map_logits(to_labels, prepared)
-        for (raster, _), labels in zip(prepared, results, strict=True):
+        results = self._map_logits(to_prediction, prepared)
+        for (raster, _), prediction in zip(prepared, results, strict=True):
             if raster.missing is not None and len(self.classes) <= IGNORE_INDEX:
-                labels[raster.missing] = IGNORE_INDEX
+                prediction.mark_no_data(raster.missing, IGNORE_INDEX)
         return results
+
+    def label(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
+        return [prediction.labels for prediction in self.predict(prepared)]
 
     def _probabilities(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
         return self._map_logits(lambda rows: bands.probabilities(rows).numpy(), prepared)

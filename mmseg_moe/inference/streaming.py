@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ from mmseg_moe.utils.console import say
 from mmseg_moe.utils.errors import first_line
 from mmseg_moe.utils.machine import available_cores
 
+from .prediction import Prediction
+
 if TYPE_CHECKING:
     from .predictor import Predictor
 
@@ -30,7 +33,7 @@ TRIAL = 4
 MAX_WRITERS = 8
 # Running out of memory, or a size that the network cannot take.
 _NETWORK_ERRORS = (MemoryError, RuntimeError, cv2.error)
-Job = tuple[str, Callable[[], Any], Callable[[Raster, np.ndarray], None]]
+Job = tuple[str, Callable[[], Any], Callable[[Raster, Prediction], None]]
 
 
 def choose_arithmetic(predictor: "Predictor", images: Iterable[Callable[[], Any]]) -> None:
@@ -93,18 +96,14 @@ def stream(
             report(f"{name}: its results could not be drawn ({first_line(error)}).")
 
     def predict(batch: list) -> None:
-        try:
-            results = (
-                predictor.label([prepared for _, prepared in batch]) if len(batch) > 1 else None
-            )
-        except _NETWORK_ERRORS:  # find out which it was
-            results = None
-        for at, ((name, _, write), prepared) in enumerate(batch):
-            labels = (
-                results[at:] if results else attempt(name, partial(predictor.label, [prepared]))
-            )
-            if labels:
-                writing.append((name, writer.submit(write, prepared[0], labels[0])))
+        together = []
+        if len(batch) > 1:
+            with suppress(*_NETWORK_ERRORS):  # one at a time, then, to find out which it was
+                together = predictor.predict([prepared for _, prepared in batch])
+        for number, ((name, _, write), prepared) in enumerate(batch):
+            results = together[number:] or attempt(name, partial(predictor.predict, [prepared]))
+            if results:
+                writing.append((name, writer.submit(write, prepared[0], results[0])))
         while len(writing) > 2 * len(batch):
             finish(*writing.popleft())
 

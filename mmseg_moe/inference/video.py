@@ -1,6 +1,6 @@
 """A video in; an overlay video and a mask for each frame out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import partial
 from itertools import islice
@@ -17,6 +17,7 @@ from mmseg_moe.utils.console import Progress
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import overlay, to_viewable_rgb, write_labels
 
+from .prediction import Prediction
 from .streaming import MANY, TRIAL, Job, choose_arithmetic, stream
 
 if TYPE_CHECKING:
@@ -102,9 +103,14 @@ class _OverlayWriter:
 
 
 def predict_video(
-    predictor: "Predictor", file: Path, video: Output, masks: Path, exact: bool
+    predictor: "Predictor",
+    file: Path,
+    video: Output,
+    masks: Path,
+    exact: bool,
+    on_frame: Callable[..., None],
 ) -> str | None:
-    """Returns what went wrong, if anything did."""
+    """Returns what went wrong, if anything did. ``on_frame`` gets each prediction and number."""
     reader = _VideoReader(file)
     first_frames = [frame for frame, _ in islice(reader, TRIAL)]
     if not first_frames:
@@ -123,7 +129,9 @@ def predict_video(
     failures: list[str] = []
     progress = Progress(file.name, reader.stated_frames)
 
-    def write(number: int, time: float, raster: Raster, labels: np.ndarray) -> None:
+    def write(number: int, time: float, raster: Raster, prediction: Prediction) -> None:
+        labels = prediction.labels
+        on_frame(prediction, frame=number)
         write_labels(labels, predictor.palette, mask_of(number))
         picture = overlay(to_viewable_rgb(raster), labels, predictor.classes, predictor.palette)
         writer.add(picture, time)

@@ -6,6 +6,7 @@ import json
 import os
 import sqlite3
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -63,14 +64,15 @@ def restoring_cache(read: Callable[..., T]) -> Callable[..., T]:
 
     @wraps(read)
     def wrapper(path: str | Path, *args: Any) -> T:
-        for _ in range(3):  # the deleting may still be going on
-            try:
-                return read(path, *args)
-            except InputError:
-                write = next(filter(None, map(_writers.get, Path(path).parents)), None)
-                if write is None:
-                    raise
-                write()
+        try:
+            return read(path, *args)
+        except InputError:
+            write = next(filter(None, map(_writers.get, Path(path).parents)), None)
+            if write is None:
+                raise
+        if not os.path.exists(path):
+            time.sleep(1)  # for the deleting to end, which would fail on a file that came back
+            write()
         return read(path, *args)
 
     return wrapper

@@ -104,7 +104,7 @@ def server(monkeypatch):
 def test_voc_with_sbd_goes_on_from_a_stopped_download_and_fits_the_config(server, capsys):
     assert cli("check moe_spnet/vgg16_voc --cfg-options model.decode_head.channels=4") == 1
     assert "mmseg-moe prepare voc" in capsys.readouterr().err
-    partial = Path("data/VOCdevkit/archives", f"{benchmarks.VOC.name}.part")
+    partial = Path("data/VOCdevkit/archives", f"{benchmarks.VOC.name}.unverified.part")
     partial.parent.mkdir(parents=True)
     partial.write_bytes(server.files[benchmarks.VOC.name][:5001])
     assert cli("prepare voc") == 0 and server.ranges == [5000, 0]

@@ -7,20 +7,18 @@ from pathlib import Path
 
 import mmseg
 import numpy as np
-import mmseg
 import pytest
-from support import REPO, tiny_config, train
-from mmseg_moe.engine.resolve import resolve
-from mmseg_moe.utils.config import read_config
 import torch
 from mmengine import Config
 from mmseg.apis import inference_model, init_model
-from support import run
+from support import REPO, run, tiny_config, train
 
 from mmseg_moe import load_model
 from mmseg_moe.compat import mmcv_ops
 from mmseg_moe.compat.depthwise import protect_dilated_depthwise
 from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
+from mmseg_moe.engine.resolve import resolve
+from mmseg_moe.utils.config import read_config
 
 MIM = Path(mmseg.__file__).parent / ".mim"
 SWAPS = {
@@ -125,11 +123,14 @@ def test_our_model_combines_with_mmsegs_data_set_and_schedule():
     bases = [REPO / "configs/_base_/models/moe_spnet_r101.py", *(theirs / part for part in parts)]
     Path("my.py").write_text(f"_base_ = {list(map(str, bases))}\nwork_dir = 'run'\n")
     cfg = resolve(read_config("my.py")).cfg
-    assert (cfg.model.decode_head.type, cfg.val_evaluator.type) == ("MoESPHead", "SceneParsingMetric")
+    assert (cfg.model.decode_head.type, cfg.val_evaluator.type) == (
+        "MoESPHead",
+        "SceneParsingMetric",
+    )
     assert cfg.train_dataloader.dataset.type == "CityscapesDataset"
 
 
 def test_a_config_without_evaluators_gets_ours(scenes):
     cfg = tiny_config(scenes, "run", 1)
-    del cfg["val_evaluator"], cfg["test_evaluator"]
+    cfg.pop("val_evaluator"), cfg.pop("test_evaluator")
     assert "fwIoU" in train(cfg).val()

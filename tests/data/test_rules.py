@@ -158,7 +158,7 @@ def test_check_all_lists_each_fate(capsys):
     save(block_folder() / "images/train/spare.png", blocks(99)[0])
     assert cli("check data --all") == 0
     out = capsys.readouterr().out
-    assert "Found 14 images: 10 train, 3 validate, 0 test, and 1 are left out." in out
+    assert "Found 14 images in data: 10 train, 3 validate, 0 test, and 1 are left out." in out
     assert "data/images/val/val0.png: image, val" in out and "classes.txt: other, read" in out
     assert "spare.png: image, left out, among those that have no labels" in out
 

@@ -18,6 +18,7 @@ from mmseg_moe import load_model
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.inference.polygons import CocoFile, write_labelme
+from mmseg_moe.inference.prediction import Prediction
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.ops import banded_logits
 from mmseg_moe.ops.sliding_windows import SlidingWindows
@@ -105,14 +106,14 @@ def test_only_an_unedited_result_of_the_same_image_is_replaced(trained, capsys):
 
 
 def test_running_out_of_memory_on_one_image_does_not_end_the_batch(trained, monkeypatch, capsys):
-    label = Predictor.label
+    predict = Predictor.predict
 
     def fussy(self, prepared):
         if any(raster.name.endswith("b.png") for raster, _ in prepared):
             raise RuntimeError("DefaultCPUAllocator: not enough memory")
-        return label(self, prepared)
+        return predict(self, prepared)
 
-    monkeypatch.setattr(Predictor, "label", fussy)
+    monkeypatch.setattr(Predictor, "predict", fussy)
     assert (
         cli("predict --out o", trained.work_dir, *(save(f"{n}.png", noise()) for n in "abc")) == 1
     )
@@ -150,7 +151,7 @@ def test_polygons_read_back_as_the_masks(seed, form):
     coco = CocoFile(Output("data/polygons.json"), classes)
     for number, mask in enumerate(masks):
         image = save(f"data/{number}.png", noise(*mask.shape, number))
-        coco.add(mask, image.name)
+        coco.add(Prediction(mask, np.ones(mask.shape)), image.name)
         if form == "labelme":
             write_labelme(mask, classes, image, Output(f"data/labelme/{number}.json", "a photo"))
     if form == "coco":

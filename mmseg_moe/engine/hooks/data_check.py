@@ -71,8 +71,10 @@ def sound_val_indices(
     if not is_checkable(val) or val.METAINFO.get("classes"):
         return None, notes
     samples = _samples_of(model, val)
-    # A LabelledFolder has left out the copies of its own training images.
-    training = [] if isinstance(val, LabelledFolder) else _samples_of(model, train)
+    training = _samples_of(model, train)
+    if isinstance(val, LabelledFolder):  # it has left out the copies of its own training images
+        own = {stats.sample.image for stats in val.index.splits["train"]}
+        training = [stats for stats in training if stats.sample.image not in own]
     kept = without_leaks(samples, training, trained_on, notes)
     left_out = {stats.sample.image for stats in samples} - {stats.sample.image for stats in kept}
     if not left_out:

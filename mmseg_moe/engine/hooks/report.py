@@ -152,9 +152,15 @@ class ReportHook(LossReaderHook):
         output = Output.beside(Path(runner.work_dir, "report.html"), source)
         metrics = detailed_metrics(scored, dataset.metainfo["classes"], pictures.root)
         self._write_json(runner, source, pictures, metrics, training)
+        ious = {name: row["IoU"] for name, row in metrics["classes"].items() if row["pixels"]}
+        by_error = sorted(scored, key=lambda image: -image.error)
+        worst_count = min(MAX_CASES, -(-len(scored) // 2))
+        others = by_error[worst_count:]
         page = render(
             "report.html",
-            interval=metrics["interval"],
+            details=metrics,
+            weakest=min(ious, key=ious.__getitem__, default=None),
+            typical=[pictures.case(image) for image in others[max(0, len(others) // 2 - 1) :][:3]],
             stamp=output.stamp,
             title=f"{'Training' if training else 'Test'} report: {Path(runner.work_dir).name}",
             split=describe_split(dataset),
@@ -165,10 +171,7 @@ class ReportHook(LossReaderHook):
             notes=state_of(runner).data_notes,
             charts=[chart(titles[key], points) for key, points in self.history.items() if points],
             **class_tables(scored, dataset.metainfo["classes"], colours),
-            worst=[
-                pictures.case(item)
-                for item in sorted(scored, key=lambda item: -item.error)[:MAX_CASES]
-            ],
+            worst=[pictures.case(image) for image in by_error[:worst_count]],
             doubts=cases
             + (training_doubts(runner.train_loop, pictures.palette) if training else []),
             experts=pictures.experts(unwrap_model(runner), self._sample),
