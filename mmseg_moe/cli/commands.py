@@ -139,9 +139,7 @@ def predict(args: Namespace) -> int:
 
 def suggest(args: Namespace) -> None:
     photos = mmseg_moe.suggest(**_keywords(args))
-    say(
-        f"{len(photos)} photo(s) are in {args.out}, with model-labelled outlines to correct"
-    )
+    say(f"{len(photos)} photo(s) are in {args.out}, with model-labelled outlines to correct")
     say_table([("Next", command("train", "DATA", args.out))])
 
 

@@ -244,6 +244,13 @@ def test_class_lists_with_values(text):
     assert parse_class_list(text, "classes.txt").entries() == [(0, "sky"), (7, "main road")]
 
 
+def test_a_colour_tables_columns_go_by_their_titles():
+    text = "b,note,name,g,r\n3,,sky,2,1\n6,dark,road,5,4.0\n"
+    assert parse_class_list(text, "a.csv").entries() == [((1, 2, 3), "sky"), ((4, 5, 6), "road")]
+    with pytest.raises(InputError, match="'300,,Total,7,5' does not fit"):
+        parse_class_list(f"{text}300,,Total,7,5", "a.csv")
+
+
 def test_a_colour_table_names_colour_masks():
     colours = np.array([[0, 0, 0], [200, 0, 0], [0, 9, 90]], np.uint8)
     counts = 0

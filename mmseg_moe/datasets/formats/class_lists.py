@@ -38,6 +38,13 @@ _ROW_FORMS = (
     rf"{_NUMBER}{_GAP}{_NAME}",
     rf"{_NAME}{_DELIMITER}{_NUMBER}",
 )
+_COLUMNS = {
+    "name": r"((class|label|category)[ _]?)?name|class|label|category",
+    "number": r"((class|label|pixel)[ _]?)?(id|index|value)",
+    "r": "r|red",
+    "g": "g|green",
+    "b": "b|blue",
+}
 _COLUMN_TITLE = re.compile(r"((class|label|category)(es|s)?[ _]?)?(names?)?:?", re.IGNORECASE)
 
 
@@ -113,6 +120,40 @@ def _table_rows(lines: list[str], is_csv: bool, path: str) -> list[_Row] | None:
     return None
 
 
+def _column_role(title: str) -> str | None:
+    roles = (role for role, pattern in _COLUMNS.items() if re.fullmatch(pattern, title.lower()))
+    return next(roles, None)
+
+
+def _titled_rows(lines: list[str], path: str) -> list[_Row] | None:
+    """Where the first line names the columns, they may be in any order, among others."""
+    delimiter = max(",;\t", key="".join(lines[:1]).count)
+    header, *table = [*csv.reader(lines, delimiter=delimiter, skipinitialspace=True)] or [[]]
+    roles = [_column_role(title.strip()) for title in header]
+    has_colour = {"r", "g", "b"} <= set(roles)
+    known = list(filter(None, roles))
+    if "name" not in roles or not has_colour or len(set(known)) < len(known):
+        return None
+    rows = []
+    for line, cells in zip(lines[1:], table, strict=False):
+        row = dict(zip(roles, cells, strict=False))
+        try:
+            number = _whole_number(row["number"]) if "number" in roles else None
+            colour = tuple(bytes(_whole_number(row[part]) for part in "rgb"))
+            rows.append(_Row(clean_name(row["name"]), number, colour))
+        except (KeyError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"{path}: {line!r} does not fit the columns {lines[0]!r}. Correct or remove it."
+            ) from error
+    return rows
+
+
+def _whole_number(text: str) -> int:
+    if not float(text).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(float(text))
+
+
 def _plain_names(lines: list[str]) -> list[str]:
     if len(lines) == 1:
         lines = [_clean(name) for name in lines[0].split(",") if name.strip()]
@@ -125,10 +166,12 @@ def _plain_names(lines: list[str]) -> list[str]:
 
 def parse_class_list(text: str, path: str) -> ClassList | None:
     # Spreadsheets pad rows with delimiters.
-    lines = [_clean(line).strip(",;\t ") for line in text.splitlines()]
+    lines = [_clean(line).rstrip(",;\t ") for line in text.splitlines()]
     lines = [line for line in lines if line and not re.match(r'#(\s|$)|"?sep=', line)]
     is_csv = path.lower().endswith(".csv")
-    rows = _table_rows(lines, is_csv, path)
+    rows = _titled_rows(lines, path)
+    lines = [line.lstrip(",;\t ") for line in lines]
+    rows = rows or _table_rows(lines, is_csv, path)
     if rows is None:
         if is_csv and any(re.search("[,;\t]", line) for line in lines):
             raise InputError(f"{path} should have rows of a pixel value and a class name")
