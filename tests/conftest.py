@@ -11,14 +11,16 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
-import mmseg_moe  # noqa: F401  (before MMSeg, which needs it on mmcv-lite)
+import mmseg_moe  # before MMSeg, which needs it on mmcv-lite
 
 # isort: split
 from mmengine.registry import init_default_scope
-from support import block_folder, cli, tiny_config, tiny_dinov2, train
+from support import block_folder, plan_as_on, tiny_config, tiny_dinov2, train
 
 from mmseg_moe.autoconfig import speed
 from mmseg_moe.datasets.synthetic import write_scenes
+
+FIXED_SPEED = speed.Speed(0.06, 0.15, 0.04, 384)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,7 +34,7 @@ def private_cache(tmp_path_factory):
 def fixed_speed(monkeypatch, request):
     """Plans in tests must not depend on how busy the machine is."""
     if "real_speed" not in request.keywords:
-        monkeypatch.setattr(speed, "_measure", lambda *_: speed.Speed(0.06, 0.15, 0.04, 384))
+        monkeypatch.setattr(speed, "_measure", lambda *_: FIXED_SPEED)
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +70,8 @@ def planned(tmp_path_factory, vit):
     """A finished `train DATA`: a folder with ``data`` and the work directory, ``run``."""
     root = tmp_path_factory.mktemp("planned")
     block_folder(root / "data")
-    assert (
-        cli("train --max-iters 45 --backbone", vit, root / "data", "--work-dir", root / "run") == 0
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        plan_as_on("cpu", patch)
+        patch.setattr(speed, "_measure", lambda *_: FIXED_SPEED)
+        mmseg_moe.train(root / "data", max_iters=45, backbone=vit, work_dir=root / "run")
     return root

@@ -142,6 +142,12 @@ def train(cfg):
     return runner
 
 
+def plan_as_on(device, monkeypatch):
+    """The plan is this device's. The run still takes whatever device there is."""
+    for module in ("batch_size", "builder", "model_specs", "new_model", "time_budget"):
+        monkeypatch.setattr(f"mmseg_moe.autoconfig.{module}.get_device", lambda: device)
+
+
 def scanned(root="data", strict=True, **options):
     """The index of a data folder. ``strict`` raises its problems, as training does."""
     index = scan(root, DataOptions(**options))

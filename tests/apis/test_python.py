@@ -104,3 +104,13 @@ def test_a_baselines_folder_stands_for_the_end_of_its_first_stage(scenes):
         Path("whole", name).unlink()
     with pytest.raises(InputError, match="no checkpoint of step 4"):
         train(tiny_config(scenes, "again", stage_two_from="whole", **common))
+
+
+def test_a_disk_that_is_full_at_the_start_is_named(monkeypatch, capsys):
+    def full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    block_folder()
+    monkeypatch.setattr(Path, "mkdir", full)
+    assert cli("train data --work-dir run") == 1
+    assert "run: No space left on device" in capsys.readouterr().err

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import block_folder, blocks, cli, save, scanned
+from support import block_folder, blocks, cli, plan_as_on, save, scanned
 
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.autoconfig import speed
@@ -26,11 +26,6 @@ def config_for(index, spec=None, minutes=10):
     class_map = map_classes(index)
     setup = setup_new_model(index, class_map, spec or default_spec(), minutes)
     return build_config(index, class_map, setup)
-
-
-def plan_as_on(device, monkeypatch):
-    for module in ("batch_size", "builder", "model_specs", "new_model", "time_budget"):
-        monkeypatch.setattr(f"mmseg_moe.autoconfig.{module}.get_device", lambda: device)
 
 
 def resized(root, sizes):

@@ -263,6 +263,15 @@ def test_a_colour_table_names_colour_masks():
     assert pixels_by_class() == dict(sky=counts[0], roof=counts[1], sea=counts[2])
 
 
+def test_vocs_own_folder_needs_no_class_list():
+    for number in range(4):
+        image, labels = blocks(number)
+        save(f"VOC2012/JPEGImages/2008_00000{number}.jpg", image)
+        save(f"VOC2012/SegmentationClass/2008_00000{number}.png", 7 * labels)
+    pixels = pixels_by_class("VOC2012")
+    assert [name for name in pixels if pixels[name]] == ["background", "car", "motorbike"]
+
+
 def test_a_config_refuses_data_that_has_renumbered_its_classes(capsys):
     assert cli("init --out my.py --backbone tiny", block_folder()) == 0
     Path("data/classes.txt").write_text("background\ngreen\nred")

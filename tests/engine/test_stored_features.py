@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import block_folder, blocks, cli, save
+from support import block_folder, blocks, cli, plan_as_on, save
 
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.checkpoint import read_checkpoint
@@ -16,6 +16,7 @@ from mmseg_moe.models.backbones.dinov2 import PublishedViT
 @pytest.fixture
 def passes(vit, monkeypatch):
     """Writes ``my.py``, and lists the backbone's passes from then on."""
+    plan_as_on("cpu", monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
     assert cli("init --out my.py --backbone", vit, block_folder(train=4, val=2)) == 0
     seen, compute = [], PublishedViT.compute
