@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmseg_moe import load_model
-from mmseg_moe.apis.model_labels import ModelLabels
+from mmseg_moe.apis.model_labelled_folder import ModelLabels
 
 from .data_sets import EXPORTS
 from .runs import command, parser_with_folders, run_folder

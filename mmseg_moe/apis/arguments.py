@@ -17,7 +17,7 @@ from mmseg_moe.utils.config import dataset_configs, find_config, read_config
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.paths import CONFIGS
 
-from .model_labels import MODEL_LABELLED_LIST
+from .model_labelled_folder import MODEL_LABELLED_LIST
 
 LENGTH = "train_cfg.max_iters"
 # What checkpoints keep of a command, so that --resume needs nothing repeated.
@@ -107,7 +107,9 @@ def _as_values(entry: Value | list) -> list[Value]:
     return [*map(_as_value, entry)] if isinstance(entry, list) else [_as_value(entry)]
 
 
-def _as_list(items: str | Sequence) -> list:
+def _as_list(items: str | int | Sequence) -> list:
+    if isinstance(items, int):
+        return [items]
     return [item.strip() for item in items.split(",")] if isinstance(items, str) else list(items)
 
 
@@ -152,7 +154,8 @@ def make_args(source: str | Path | None, **options: Any) -> RunArgs:
     if source and is_data(source):
         if args.data_root:
             raise InputError(f"--data-root is for a config, and {source} is a data folder")
-        return replace(args, data=str(source))
+        stated = {"--seed": repr(for_data["seed"])} if "seed" in for_data else {}
+        return replace(args, data=str(source), planned_with=stated)
     if source:
         find_config(source)
     if "seed" in for_data:
@@ -160,7 +163,8 @@ def make_args(source: str | Path | None, **options: Any) -> RunArgs:
         args = replace(
             args, cfg_options=cfg_options, data_options=replace(args.data_options, seed=0)
         )
-    for option in args.planning_options():
+    option = next(iter(args.planning_options()), None)
+    if option:
         raise InputError(
             f"{option} is for a data folder. With a config, see --max-iters and --cfg-options."
         )
@@ -207,9 +211,12 @@ def configure(args: RunArgs) -> Config:
         scale_schedule(cfg, args.max_iters)
     if args.data_root is not None:
         for dataset in dataset_configs(cfg):
-            # Further folders stay where they are, as do those that `extend` and `distill` wrote.
+            # It is not for further folders, nor for those that `extend` and `distill` wrote.
             if dataset.get("split") != "more" and dataset.get("ann_file") != MODEL_LABELLED_LIST:
                 dataset.data_root = args.data_root
+    further = [dataset for dataset in dataset_configs(cfg) if dataset.get("split") == "more"]
+    for dataset, folder in zip(further, args.more_data, strict=False):
+        dataset.data_root = folder
     apply_cfg_options(cfg, args.cfg_options)
     if args.amp:
         use_mixed_precision(cfg)

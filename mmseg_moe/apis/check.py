@@ -13,14 +13,14 @@ from mmseg_moe.datasets.analysis.check import CheckResult, check_dataset
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.index import DataOptions, scan
-from mmseg_moe.engine.hooks.data_check import check_data
+from mmseg_moe.engine.check_data import check_data
 from mmseg_moe.engine.leaks import without_leaks
 from mmseg_moe.utils.config import as_list, dataset_configs, settle_model_config
 from mmseg_moe.utils.console import some
 from mmseg_moe.utils.errors import building_from_config
 
 from .arguments import configure, make_args
-from .context import running_command
+from .command_scope import running_command
 
 ResultsBySplit = dict[str, list[CheckResult]]
 

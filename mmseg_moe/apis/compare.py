@@ -17,7 +17,7 @@ from mmseg_moe.utils.config import find_config
 from mmseg_moe.utils.console import say_notes
 from mmseg_moe.utils.errors import InputError
 
-from .context import running_command
+from .command_scope import running_command
 from .train_variants import train_variants
 
 

@@ -15,7 +15,6 @@ from mmseg_moe.autoconfig.new_model import setup_new_model
 from mmseg_moe.autoconfig.scoring_config import stored_parts, values_for
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets.analysis.copies import find_copies
-from mmseg_moe.datasets.analysis.likeness import RELATED, similar_pairs
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats, read_sample_stats
 from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import UNLABELLED, DatasetIndex
@@ -32,7 +31,7 @@ from mmseg_moe.utils.console import Progress, say_notes
 from mmseg_moe.utils.errors import InputError
 
 from .arguments import RunArgs, make_args, work_dir_for_data
-from .model_labels import ModelLabels
+from .model_labelled_folder import ModelLabels
 from .train import TrainResult, last_name, run_training, scan_for_training
 
 DEFAULT_MINUTES = 20.0
@@ -136,14 +135,7 @@ def _unseen_photos(places: Sequence[str], index: DatasetIndex) -> list[SampleSta
         "photo(s) are copies of validation or test images, and are left out",
     )
     known = leaks | find_copies(photos, index.splits["train"])
-    unseen = list({p.digest: p for number, p in enumerate(photos) if number not in known}.values())
-    if unseen and scored:
-        similar = sorted({pair.first for pair in similar_pairs(unseen, scored, RELATED)})
-        index.notes += note_about(
-            [unseen[number].sample.image for number in similar],
-            "photo(s) resemble validation or test images, which may flatter the model",
-        )
-    return unseen
+    return list({p.digest: p for number, p in enumerate(photos) if number not in known}.values())
 
 
 def _label_photos(

@@ -23,7 +23,7 @@ from mmseg_moe.utils.errors import InputError
 
 from .arguments import RunArgs, make_args, work_dir_for_data
 from .extend_mediated import extend_by_config
-from .model_labels import ModelLabels
+from .model_labelled_folder import ModelLabels
 from .train import TrainResult, last_name, run_training, scan_for_training
 
 DEFAULT_MINUTES = 3.0

@@ -18,7 +18,7 @@ from mmseg_moe.utils.config import settle_model_config
 from mmseg_moe.utils.errors import InputError
 
 from .arguments import LENGTH, RunArgs, configure
-from .context import running_command
+from .command_scope import running_command
 from .train import TrainResult, result_of
 
 SHARE_OF_STEPS = 0.6  # of the config's, unless the command is given a length

@@ -26,7 +26,7 @@ from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import file_digest
 from mmseg_moe.utils.outputs import Output
 
-from .context import running_command
+from .command_scope import running_command
 
 
 def suggest(
@@ -34,7 +34,7 @@ def suggest(
 ) -> list[Path]:
     """Copy ``count`` photos to ``out``, each with a model-labelled LabelMe file, and list them.
 
-    Photos that the model has trained on, or that are in ``out`` already, are passed over.
+    It passes over photos that the model has trained or been scored on, and those in ``out``.
     """
     if count < 1:
         raise InputError(f"--count must be 1 or more, got {count}")
@@ -57,7 +57,7 @@ def suggest(
 def _new_photos(predictor: Predictor, files: list[Path], out: Path) -> list[SampleStats]:
     given = list_files(out).images if out.is_dir() else []
     seen = {stats.digest[:8] for stats in _read(given)}
-    for key in ("data_fingerprint", "inherited_fingerprint"):
+    for key in ("data_fingerprint", "inherited_fingerprint", "held_out_fingerprint"):
         seen.update(mark[:8] for mark in predictor.meta.get(key, ()))
     distinct = {stats.digest: stats for stats in _read(files)}
     return [stats for stats in distinct.values() if stats.digest[:8] not in seen]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from mmengine import Config
 
-from mmseg_moe.datasets.held_out import held_out_loader
+from mmseg_moe.datasets.classifier_holdout import held_out_loader
 from mmseg_moe.utils.errors import InputError
 
 from .test import build_test_runner

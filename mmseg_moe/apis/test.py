@@ -17,7 +17,7 @@ from mmseg_moe.utils.console import say, silence
 from mmseg_moe.utils.errors import InputError
 
 from .arguments import apply_cfg_options, configure, make_args, work_dir_for_data
-from .context import running_command
+from .command_scope import running_command
 from .score_onnx import score_onnx
 
 

@@ -35,7 +35,7 @@ from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
 
 from .arguments import RunArgs, configure, make_args, work_dir_for_data
-from .context import running_command
+from .command_scope import running_command
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ def train(source: str | Path | None = None, *more_data: str | Path, **options: A
     """
     args = make_args(source, more_data=[*map(str, more_data)], **options)
     if more_data:
-        args = replace(args, planned_with={"MORE_DATA": repr([*map(last_name, more_data)])})
+        names = repr([*map(last_name, more_data)])
+        args = replace(args, planned_with={**args.planned_with, "MORE_DATA": names})
     return run_training(args, config_for_data)
 
 
@@ -92,14 +93,20 @@ def config_for_data(args: RunArgs) -> dict:
     class_map = map_classes(index)
     say_notes(index.summary() + index.notes)
     more = [_scan_more(folder, args.data_options) for folder in args.more_data]
-    values = [join_classes(class_map, own) for own in more]
-    minutes = args.minutes or DEFAULT_MINUTES
-    extra_images = sum(len(own.samples) for own in more)
-    setup = setup_new_model(index, class_map, spec, minutes, extra_images=extra_images)
+    more_maps = [join_classes(index, class_map, own) for own in more]
+    pairs = list(zip(more, more_maps, strict=True))
+    setup = setup_new_model(
+        index,
+        class_map,
+        spec,
+        args.minutes or DEFAULT_MINUTES,
+        extra_images=sum(len(own.samples) for own in more),
+        extra_pixels=sum(own_map.pixels(own.samples) for own, own_map in pairs),
+    )
     config = build_config(index, class_map, setup)
     if more:
         loader = config["train_dataloader"]
-        datasets = [more_dataset(config, *pair) for pair in zip(more, values, strict=True)]
+        datasets = [more_dataset(config, *pair) for pair in pairs]
         loader["dataset"] = concatenated(loader["dataset"], *datasets)
     return config
 
@@ -173,7 +180,8 @@ def _write_config(config: dict, work_dir: Path) -> str:
 
 
 def _require_same_plan(args: RunArgs, stored: dict) -> None:
-    before = {"PHOTOS": args.planned_with.get("PHOTOS")}  # format 2 did not record them
+    # Format 2 did not record the photos, and no format records a seed that was not given.
+    before = {"PHOTOS": args.planned_with.get("PHOTOS"), "--seed": "0"}
     before.update(stored.get("wishes", {}))
     for option, value in args.planned_with.items():
         if value != before.get(option):

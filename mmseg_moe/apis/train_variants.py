@@ -14,17 +14,20 @@ from pathlib import Path
 import torch
 from mmengine import Config
 
-from mmseg_moe.checkpoint import config_to_json
+from mmseg_moe.checkpoint import config_to_json, run_checkpoints
+from mmseg_moe.checkpoint.stored_config import config_from_json
 from mmseg_moe.engine.hooks.stages import END_OF_STAGE_ONE, first_step_of_stage_two
 from mmseg_moe.utils.config import as_list, differences
 from mmseg_moe.utils.console import Progress, say
 from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import atomic_write, read_text
 from mmseg_moe.utils.machine import CORES_VARIABLE, available_cores
 
 from .arguments import load_config
 
 # Gates and expert terms are held still in stage 1, and so make no difference to it.
 _GATE = re.compile(r"model\.decode_head\.(gate|gate_channels|adaptive)")
+_INCIDENTAL = re.compile(r"(data_root|num_workers|work_dir|log_level)$")
 _STAGE_TWO_ONLY = re.compile(r"param_scheduler\.restart_factor|work_dir|(test|tta)_.*")
 
 
@@ -71,6 +74,7 @@ def _train_all(runs: list[_Run], devices: list[str]) -> None:
     cores = str(max(1, available_cores() // len(devices)))
     progress = Progress("Runs", len(runs), announce=True)
     failures: list[str] = []
+    stopping = threading.Event()
 
     def train(run: _Run) -> None:
         baseline = run.baseline
@@ -79,7 +83,7 @@ def _train_all(runs: list[_Run], devices: list[str]) -> None:
                 break
         device = free.get()
         try:
-            if failures:
+            if failures or stopping.is_set():
                 return
             variables = {"CUDA_VISIBLE_DEVICES": device, CORES_VARIABLE: cores}
             result = subprocess.run(
@@ -102,11 +106,27 @@ def _train_all(runs: list[_Run], devices: list[str]) -> None:
     try:
         list(pool.map(train, runs))
     finally:  # Ctrl-C reaches the runs too, which save and end
-        failures.append("")
+        stopping.set()
         pool.shutdown(cancel_futures=True)
         progress.close()
-    if failures[0]:
+    if failures:
         raise InputError(f"{failures[0]}\nThe same command goes on from there.")
+
+
+def _record_settings(cfg: Config, folder: Path) -> None:
+    """A finished run would be shown under settings that it never had, so a change is refused."""
+    path = folder / "settings.json"
+    if path.exists() and any(map(run_checkpoints, folder.glob("seed_*"))):
+        before = config_from_json(read_text(path))
+        now = config_from_json(config_to_json(cfg))
+        changed = [key for key in differences(before, now) if not _INCIDENTAL.search(key)]
+        if changed:
+            raise InputError(
+                f"The runs in {folder} had another {changed[0]}. Remove that folder, or choose "
+                "another --work-dir."
+            )
+    with atomic_write(path) as stream:
+        stream.write(config_to_json(cfg).encode())
 
 
 def train_variants(
@@ -122,6 +142,8 @@ def train_variants(
     for name, cfg in loaded.items():
         if "decode_head" not in cfg.model or not cfg.get("val_dataloader"):
             raise InputError(f"compare takes segmentors with validation data, and {name} is none")
+    for name, cfg in loaded.items():
+        _record_settings(cfg, work_dir / name)
     first = next(iter(loaded))
     runs: dict[str, list[_Run]] = {name: [] for name in configs}
     for name, config in configs.items():

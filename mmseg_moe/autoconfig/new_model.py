@@ -94,14 +94,16 @@ def setup_new_model(
     *,
     scaling: dict | None = None,
     extra_images: int = 0,
+    extra_pixels: np.ndarray | int = 0,
 ) -> TrainingSetup:
     """Time the model on this machine, and choose its scale, batch and length.
 
     Args:
         scaling: A ``ScaleBands`` step. By default it comes from the data.
         extra_images: How many will be trained on beside the data's own.
+        extra_pixels: Theirs, by class, where they are known.
     """
-    pixels = class_map.pixels(index.splits["train"])
+    pixels = class_map.pixels(index.splits["train"]) + extra_pixels
     if not pixels.any():
         raise InputError(f"Every pixel of the training labels in {index.root} is ignored")
     tunes = spec.foundation and (get_device() == "cuda" or minutes >= TUNING_MINUTES)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mmengine.logging import MMLogger
 
-from mmseg_moe.apis.context import running_command
+from mmseg_moe.apis.command_scope import running_command
 from mmseg_moe.engine.process_group import end_processes, watch_peers
 from mmseg_moe.utils.console import close_bars, printable, show
 from mmseg_moe.utils.errors import Stopped, find_cause

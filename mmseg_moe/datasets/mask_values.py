@@ -64,7 +64,7 @@ class MaskValues:
     def is_soft_black_and_white(self) -> bool:
         """Whether the greys are only a blur between the two."""
         greys = Counter({level: n for level, n in self.numbers.items() if 0 < level < 255})
-        if self.in_colour or len(greys) < 8 or not 0 < max(self.numbers) - 239 <= 16:
+        if self.in_colour or len(greys) < 8 or not 240 <= max(self.numbers) <= 255:
             return False
         commonest = max((n for level, n in greys.items() if 24 < level < 232), default=0)
         return 0 in self.numbers and commonest < 0.2 * greys.total() < 0.02 * self.numbers.total()

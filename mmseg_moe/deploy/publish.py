@@ -24,6 +24,7 @@ KEPT_META = (
     "iter",
     "data_fingerprint",
     "inherited_fingerprint",
+    "held_out_fingerprint",
     "mask_values",
     "terms",
     "credit",

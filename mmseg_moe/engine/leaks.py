@@ -1,10 +1,18 @@
-"""Keeping what a model has trained on out of its validation."""
+"""Keeping what a model has trained on out of its scores."""
 
 from collections.abc import Sequence, Set
+from typing import Any
 
+from mmengine.model import BaseModel
+
+from mmseg_moe.datasets import LabelledFolder
+from mmseg_moe.datasets.analysis.check import is_checkable
 from mmseg_moe.datasets.analysis.copies import find_copies
+from mmseg_moe.datasets.analysis.likeness import RELATED, similar_pairs
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
 from mmseg_moe.datasets.problems import note_about
+
+from .check_data import check_data
 
 
 def without_leaks(
@@ -18,7 +26,7 @@ def without_leaks(
     copies = find_copies(val, train)
     leaks = {
         "are copies of training images": copies,
-        "trained the model that this run starts from": {
+        "have trained this model already": {
             number for number, stats in enumerate(val) if stats.digest[:8] in trained_on
         }
         - copies,
@@ -31,5 +39,40 @@ def without_leaks(
     )
     for cause, numbers in leaks.items():
         images = [val[number].sample.image for number in sorted(numbers)]
-        notes += note_about(images, f"validation image(s) {cause}, {outcome}")
+        notes += note_about(images, f"scored image(s) {cause}, {outcome}")
+    if kept and train:
+        similar = sorted({pair.first for pair in similar_pairs(kept, train, RELATED)})
+        images = [kept[number].sample.image for number in similar]
+        notes += note_about(
+            images, "scored image(s) resemble training images, which may flatter the model"
+        )
     return kept or list(val)
+
+
+def _samples_of(model: BaseModel, dataset: Any) -> list[SampleStats]:
+    return [stats for result in check_data(model, dataset) for stats in result.samples]
+
+
+def indices_to_score(
+    model: BaseModel, val: Any, train: Any, trained_on: Set[str]
+) -> tuple[list[int] | None, list[str]]:
+    """The indices in ``val`` to score, if not all, and notes on the others.
+
+    A public benchmark keeps its published split.
+    """
+    notes: list[str] = []
+    if not is_checkable(val) or val.METAINFO.get("classes"):
+        return None, notes
+    samples = _samples_of(model, val)
+    training = _samples_of(model, train)
+    if training and isinstance(
+        val, LabelledFolder
+    ):  # it has left out the copies of its own training images
+        own = {stats.sample.image for stats in val.index.splits["train"]}
+        training = [stats for stats in training if stats.sample.image not in own]
+    kept = without_leaks(samples, training, trained_on, notes)
+    left_out = {stats.sample.image for stats in samples} - {stats.sample.image for stats in kept}
+    if not left_out:
+        return None, notes
+    paths = (val.get_data_info(index)["img_path"] for index in range(len(val)))
+    return [index for index, path in enumerate(paths) if path not in left_out], notes

@@ -31,9 +31,9 @@ from mmseg_moe.utils.errors import InputError, building_from_config
 
 from .first_rank import on_first_rank
 from .hooks.checkpoint import write_checkpoint
-from .hooks.data_check import sound_val_indices
 from .hooks.interrupt import saving_on_signals
 from .hooks.stages import read_end_of_stage_one
+from .leaks import indices_to_score
 from .loader_defaults import with_loader_defaults
 from .loops.resumable_loop import loop_notes
 from .resolve import STARTS, Plan, resolve
@@ -70,6 +70,7 @@ class SafeRunner(Runner):
     plan: Plan
     _train_dataloader: Any
     _val_dataloader: Any
+    _test_dataloader: Any
     _has_loaded: bool
     _training = False
 
@@ -198,22 +199,34 @@ class SafeRunner(Runner):
         self._train_dataloader = with_loader_defaults(self._train_dataloader, training=True)
         return super().build_train_loop(loop)
 
+    def _without_leaks(self, loader: Any, train: Any, trained_on: list[str]) -> Any:
+        """A loader's config, with its data set built, less what would flatter the model."""
+        if not (isinstance(loader, dict) and isinstance(loader["dataset"], dict)):
+            return loader
+        dataset = DATASETS.build(loader["dataset"])
+        seen = {mark[:8] for mark in trained_on}
+        model = unwrap_model(self)
+        kept, notes = on_first_rank(lambda: indices_to_score(model, dataset, train, seen))
+        state_of(self).data_notes += notes
+        if kept is not None:
+            dataset.get_subset_(kept)
+        return {**loader, "dataset": dataset}
+
     @building_from_config()
     def build_val_loop(self, loop: Any) -> Any:
-        loader = self._val_dataloader
-        if self._training and isinstance(loader, dict) and isinstance(loader["dataset"], dict):
-            val = DATASETS.build(loader["dataset"])
+        if self._training:
             train = self.train_dataloader.dataset
-            seen = {mark[:8] for mark in self._lineage["inherited_fingerprint"]}
-            model = unwrap_model(self)
-            kept, notes = on_first_rank(lambda: sound_val_indices(model, val, train, seen))
-            state_of(self).data_notes += notes
-            if kept is not None:
-                val.get_subset_(kept)
-            self._val_dataloader = {**loader, "dataset": val}
+            trained_on = self._lineage["inherited_fingerprint"]
+            self._val_dataloader = self._without_leaks(self._val_dataloader, train, trained_on)
         return super().build_val_loop(loop)
 
-    build_test_loop = building_from_config()(Runner.build_test_loop)
+    @building_from_config()
+    def build_test_loop(self, loop: Any) -> Any:
+        if self._load_from and not self._training:
+            trained_on = read_checkpoint(self._load_from).trained_on
+            self._test_dataloader = self._without_leaks(self._test_dataloader, None, trained_on)
+        return super().build_test_loop(loop)
+
     build_optim_wrapper = building_from_config()(Runner.build_optim_wrapper)
     build_param_scheduler = building_from_config()(Runner.build_param_scheduler)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmseg_moe.datasets.held_out import held_out_loader
+from mmseg_moe.datasets.classifier_holdout import held_out_loader
 from mmseg_moe.layers.mediation import MediationWeights, mediate, weigh_experts
 from mmseg_moe.models.classifiers.mediated_classifier import MediatedClassifier
 

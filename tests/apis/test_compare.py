@@ -118,3 +118,8 @@ def test_configs_are_trained_from_one_first_stage(scenes, capsys):
         "None",
         "prediction",
     ]
+    assert (
+        cli("compare plain.py gated.py --work-dir runs --cfg-options model.decode_head.channels=4")
+        == 1
+    )
+    assert "had another model.decode_head.channels" in capsys.readouterr().err

@@ -58,7 +58,10 @@ def test_fine_tuning_does_not_validate_on_what_the_model_has_trained_on():
         shutil.move(f"data/{kind}/train/train0.png", f"data/{kind}/val")
     tuned = quick(work_dir="tuned", fine_tune="run")
     assert read_checkpoint(tuned.model).meta["scored_images"] == 3
-    assert "trained the model that this run starts from" in tuned.report.read_text("utf-8")
+    assert "have trained this model already" in tuned.report.read_text("utf-8")
+    assert mmseg_moe.test("tuned/config.py", "tuned")["mIoU"] == pytest.approx(
+        tuned.scores["mIoU"], abs=0.02
+    )
 
 
 def test_model_labelled_data_trains_without_validation():

@@ -10,12 +10,16 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from mmseg.registry import DATASETS
 from PIL import Image
 from scipy import ndimage
 from support import block_folder, blocks, cli, run, save, scanned
 
 import mmseg_moe
+from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.suggest import pick
+from mmseg_moe.autoconfig.more_data import join_classes
+from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.inference.polygons import write_labelme
 from mmseg_moe.inference.prediction import Prediction
 from mmseg_moe.inference.results_table import ResultsTable
@@ -79,7 +83,7 @@ def test_simplified_outlines_are_few_and_keep_98_percent(seed):
 
 
 def test_two_rounds(planned):
-    shutil.copytree(planned / "data/images/train", "photos")
+    shutil.copytree(planned / "data/images", "photos")
     for number in range(6):
         save(f"photos/new{number}.png", blocks([9, number])[0])
     for _ in range(2):
@@ -103,10 +107,6 @@ def test_two_rounds(planned):
 
 
 def test_a_further_folders_masks_keep_their_own_meaning():
-    from mmseg.registry import DATASETS
-
-    from mmseg_moe.apis.arguments import load_config
-
     more = block_folder("more", ("background", "green", "red"), all=2)
     for number in range(2):
         save(f"more/images/all{number}.png", blocks([5, number])[0])
@@ -129,3 +129,19 @@ def test_an_onnx_file_is_scored_and_its_script_needs_no_torch(planned):
     assert (
         np.asarray(Image.open("mask.png")) == mmseg_moe.load_model(planned / "run")(photo)
     ).mean() > 0.999
+
+
+def test_a_further_folder_follows_the_classes_that_were_chosen():
+    for folder in ("first", "more"):
+        for number in range(2):
+            image, labels = blocks([len(folder), number])
+            path = save(f"{folder}/{number}.png", image)
+            write_labelme(
+                labels, ["sky", "crack", "stain"], path, Output(f"{folder}/{number}.json")
+            )
+    for classes, stain in ((None, "stain"), (["crack"], "background")):
+        first = scanned("first", classes=classes)
+        class_map = map_classes(first)
+        before = list(class_map.classes)
+        joined = join_classes(first, class_map, scanned("more"))
+        assert joined.classes == before and dict(joined.values)["stain"] == stain

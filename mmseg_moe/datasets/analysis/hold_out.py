@@ -1,7 +1,7 @@
 """Choosing validation images, for data that has none, with related images on one side."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -60,16 +60,21 @@ def _choose_groups(samples: Sequence[SampleStats], groups: list[Group]) -> set[i
         in_training.subtract(values[number])
         return True
 
+    def hold_first(numbers: Iterable[int], max_size: float) -> bool:
+        return any(hold(number, max_size) for number in numbers)
+
+    def smallest_first(numbers: Iterable[int]) -> list[int]:
+        return sorted(numbers, key=lambda number: len(groups[number]))
+
     for value in sorted(totals, key=lambda value: (totals[value], str(value))):
         if in_training[value] == totals[value]:
             holders = [number for number, own in enumerate(values) if value in own]
-            is_held = any(hold(number, 1.25 * target) for number in holders)
-            if not is_held:
-                any(hold(number, limit) for number in sorted(holders, key=lambda n: len(groups[n])))
+            if not hold_first(holders, 1.25 * target):
+                hold_first(smallest_first(holders), limit)
     for number, group in enumerate(groups):
         hold(number, min(limit, target + len(group) / 2))
     if len(held) < MIN_SHARE * len(samples):  # a few long sequences, of which one will do
-        any(hold(n, limit) for n in sorted(range(len(groups)), key=lambda n: len(groups[n])))
+        hold_first(smallest_first(range(len(groups))), limit)
     return held
 
 

@@ -22,8 +22,8 @@ from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import atomic_write, remove_partial_files
 
 from ..first_rank import on_first_rank
-from ..other_weights import using_weights
 from ..run_state import state_of
+from ..swap_weights import using_weights
 from ..unwrap import unwrap_model
 
 HEADLINE_METRICS = ("mIoU", "top1", "mDice", "mFscore")

@@ -1,86 +1,23 @@
-"""Hooks that stop a run before it can give a wrong number. They work under any runner."""
+"""Stopping a run before its data can give a wrong number."""
 
-from collections.abc import Iterator, Sequence, Set
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from mmengine.hooks import Hook
-from mmengine.model import BaseModel
 from mmengine.runner import BaseLoop, Runner
-from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import HOOKS
 
-from mmseg_moe.datasets import LabelledFolder, SceneDataset
-from mmseg_moe.datasets.analysis.check import CheckResult, check_dataset, is_checkable
+from mmseg_moe.datasets.analysis.check import CheckResult
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
-from mmseg_moe.datasets.io.masks import IGNORE_INDEX
-from mmseg_moe.datasets.problems import DataProblem, raise_problems
-from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.console import say_notes
 from mmseg_moe.utils.errors import InputError
 
+from ..check_data import check_data
 from ..first_rank import on_first_rank
-from ..leaks import without_leaks
 from ..run_state import state_of
 from ..unwrap import unwrap_model
-
-
-def config_problems(model: BaseModel, dataset: Any, metrics: Sequence) -> Iterator[DataProblem]:
-    """Where the model, the data set and the metrics disagree about classes or void."""
-    classes = len(dataset.metainfo.get("classes") or ())
-    heads = [module for module in model.modules() if isinstance(module, BaseDecodeHead)]
-    if not heads:
-        return
-    main = heads[0]
-    if main.num_classes != classes and (main.num_classes, classes) != (1, 2):
-        cause = f"the head has num_classes={main.num_classes} and the data has {classes} classes"
-        yield DataProblem("config", cause, "Make them equal")
-    void = IGNORE_INDEX if isinstance(dataset, SceneDataset) else main.ignore_index
-    voids = {type(part).__name__: getattr(part, "ignore_index", void) for part in (main, *metrics)}
-    voids["seg_pad_val"] = getattr(model.data_preprocessor, "seg_pad_val", void)
-    for name, value in voids.items():
-        if value != void:
-            cause = f"void is {void} in the loaded labels, and {name} takes it to be {value}"
-            yield DataProblem("config", cause, f"Set it to {void}")
-
-
-def check_data(model: BaseModel, dataset: Any, metrics: Sequence = ()) -> Iterator[CheckResult]:
-    """A data set of another kind than masks may have a ``check(model)`` of its own."""
-    head = next((m for m in model.modules() if isinstance(m, BaseDecodeHead)), None)
-    for member in inner_datasets(dataset):
-        if hasattr(member, "check"):
-            yield member.check(model)
-        elif is_checkable(member):
-            report = check_dataset(member, ignore_index=getattr(head, "ignore_index", IGNORE_INDEX))
-            report.problems += config_problems(model, member, metrics)
-            yield report
-
-
-def _samples_of(model: BaseModel, dataset: Any) -> list[SampleStats]:
-    return [stats for result in check_data(model, dataset) for stats in result.samples]
-
-
-def sound_val_indices(
-    model: BaseModel, val: Any, train: Any, trained_on: Set[str]
-) -> tuple[list[int] | None, list[str]]:
-    """The indices in ``val`` to score, if not all, and notes on the others.
-
-    A public benchmark keeps its published split.
-    """
-    notes: list[str] = []
-    if not is_checkable(val) or val.METAINFO.get("classes"):
-        return None, notes
-    samples = _samples_of(model, val)
-    training = _samples_of(model, train)
-    if isinstance(val, LabelledFolder):  # it has left out the copies of its own training images
-        own = {stats.sample.image for stats in val.index.splits["train"]}
-        training = [stats for stats in training if stats.sample.image not in own]
-    kept = without_leaks(samples, training, trained_on, notes)
-    left_out = {stats.sample.image for stats in samples} - {stats.sample.image for stats in kept}
-    if not left_out:
-        return None, notes
-    paths = (val.get_data_info(index)["img_path"] for index in range(len(val)))
-    return [index for index, path in enumerate(paths) if path not in left_out], notes
 
 
 def fingerprint(samples: Sequence[SampleStats]) -> list[str]:
@@ -108,6 +45,7 @@ class _Findings(NamedTuple):
     notes: list[str]
     fingerprint: list[str]
     val_digest: str
+    held_out: list[str]
 
 
 def _check_loops(runner: Runner) -> _Findings:
@@ -127,7 +65,11 @@ def _check_loops(runner: Runner) -> _Findings:
         (result.pixels, [(stats.digest, stats.label_digest) for stats in result.samples])
         for result in results["val"]
     ]
-    return _Findings(notes, marks, text_digest(val))
+    held_out = [stats for result in results["val"] for stats in result.samples]
+    for result in results["val"]:
+        if result.index:
+            held_out += result.index.splits["val"] + result.index.splits["test"]
+    return _Findings(notes, marks, text_digest(val), sorted({s.digest[:8] for s in held_out}))
 
 
 @HOOKS.register_module()
@@ -142,6 +84,7 @@ class DataCheckHook(Hook):
         state = state_of(runner)
         state.val_digest = findings.val_digest
         state.checkpoint_meta["data_fingerprint"] = findings.fingerprint
+        state.checkpoint_meta["held_out_fingerprint"] = findings.held_out
         state.data_notes = list(dict.fromkeys(findings.notes + state.data_notes))
         runner.logger.info("\n".join(["The data is checked.", *state.data_notes]))
         say_notes(state.data_notes)

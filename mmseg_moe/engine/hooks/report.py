@@ -23,8 +23,8 @@ from mmseg_moe.evaluation.report.scored_image import ScoredImage
 from mmseg_moe.utils.outputs import Output
 
 from ..loops.resumable_loop import LossReaderHook, ResumableTrainLoop
-from ..other_weights import using_weights
 from ..run_state import state_of
+from ..swap_weights import using_weights
 from ..unwrap import unwrap_model
 from .console import finite_loss, plan_rows
 from .report_pictures import MAX_CASES, Pictures, training_doubts
