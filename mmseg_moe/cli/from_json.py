@@ -8,4 +8,4 @@ from mmseg_moe.checkpoint.stored_config import config_from_json
 from . import run
 
 if __name__ == "__main__":
-    sys.exit(run(Namespace(command="train", **config_from_json(sys.stdin.read()))))
+    sys.exit(run(Namespace(command="train", more_data=[], **config_from_json(sys.stdin.read()))))

@@ -24,7 +24,7 @@ def test_it_learns_and_test_gives_the_same_score(planned, capsys):
     assert cli("test --work-dir scored", planned / "data", planned / "run") == 0
     said = capsys.readouterr().out
     assert "the validation split (3 images)" in said and f"mIoU: {scores['mIoU']:.2f}" in said
-    assert f"<b>{scores['mIoU']:.2f}</b>mIoU" in Path("scored/report.html").read_text()
+    assert f">mIoU {scores['mIoU']:.2f}<" in Path("scored/report.html").read_text()
 
 
 def test_test_takes_the_test_split_by_name_and_leaves_out_what_was_trained_on(planned, capsys):

@@ -56,7 +56,7 @@ def test_inputs_and_ground_truth_are_never_overwritten(predict):
 def test_a_second_run_into_the_input_folder_skips_its_own_outputs(predict):
     save("in/x.png", noise())
     assert predict("in", "--out", "in") == predict("in", "--out", "in") == 0
-    assert files("in") == ["masks/x.png", "overlays/x.jpg", "x.png"]
+    assert files("in") == ["masks/x.png", "overlays/x.jpg", "results.csv", "x.png"]
 
 
 def test_test_saves_every_image_under_its_relative_name(trained):

@@ -245,7 +245,7 @@ def test_tensorboard_shows_a_flat_gate(scenes):
     log = events.EventAccumulator(str(Path(runner.log_dir, "vis_data"))).Reload()
     entropy = [event.value for event in log.Scalars("gate/entropy")]
     assert entropy[:2] == pytest.approx([1, 1]) and entropy[-1] < entropy[0]
-    assert log.Scalars("gate/usage/rate 3")[0].value == 0.25 and log.Images("gate_weights")
+    assert log.Scalars("gate/usage/rate 3")[0].value == 0.25 and log.Images("gate_weights.png")
 
 
 def test_a_segmenter_learns(scenes):
