@@ -56,4 +56,4 @@ $(NEWEST)/.installed: pyproject.toml
 	touch $@
 
 test-newest: $(NEWEST)/.installed
-	$(NEWEST)/bin/python $(PYTEST) tests/data tests/inference/test_outputs.py
+	$(NEWEST)/bin/python $(PYTEST) tests/data tests/inference/test_outputs.py tests/inference/test_video.py

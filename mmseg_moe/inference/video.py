@@ -56,8 +56,9 @@ class _VideoReader:
     def _decode(self, video: "av.container.InputContainer") -> Iterator[tuple[Raster, float]]:
         track = video.streams.video[0]
         self.stated_frames = track.frames
-        self.rate = track.average_rate or track.guessed_rate or self.rate
-        tick = track.time_base or TIME_BASE
+        rate = track.average_rate or track.guessed_rate or self.rate
+        self.rate = Fraction(rate.numerator, rate.denominator)  # PyAV has a type of its own
+        tick = float(track.time_base or TIME_BASE)
         packets = 0
         start = None
         end = 0.0
