@@ -1,6 +1,8 @@
 """What one prediction costs."""
 
 import time
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -13,6 +15,18 @@ MAX_SECONDS = 2.0
 MAX_PASSES = 20
 
 
+def _attention_flops(query: Sequence[int], key: Sequence[int], *_: Any, **__: Any) -> int:
+    batch, heads, queries, width = query
+    return 4 * batch * heads * queries * key[2] * width
+
+
+def _flop_counter() -> FlopCounterMode:
+    """torch's own does not count a CPU's attention."""
+    attention = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+    mapping = {attention: _attention_flops} if attention else {}
+    return FlopCounterMode(display=False, custom_mapping=mapping)
+
+
 @torch.no_grad()
 def measure_cost(predictor: Predictor, size: list[int]) -> dict[str, float]:
     """Of the network alone, in fp32, for one image of this height and width."""
@@ -21,7 +35,7 @@ def measure_cost(predictor: Predictor, size: list[int]) -> dict[str, float]:
         bands = predictor.input.bands
         size = list(predictor.input.network_size(*size))
     inputs = torch.zeros(1, bands, *size, device=predictor.device)
-    counter = FlopCounterMode(display=False)
+    counter = _flop_counter()
     with counter:
         predictor.model(inputs, mode="tensor")
     seconds: list[float] = []

@@ -1,5 +1,6 @@
 """The tables of a comparison. The first variant is the baseline."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from prettytable import PrettyTable
 
-from mmseg_moe.utils.config import flatten
+from mmseg_moe.utils.config import dataset_configs, flatten
 
 from .runs import FinishedRun
 
@@ -72,17 +73,38 @@ def class_rows(variants: Sequence[Variant]) -> list[Row]:
     return [{"IoU": name, **{v.name: v.class_iou(name) for v in variants}} for name in names]
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= 40 else f"{text[:39]}…"
+
+
+def _settings(config: dict) -> dict:
+    """By dotted key. Of several training data sets, the first stands for all."""
+    if not config.get("train_dataloader"):
+        return flatten(config)
+    datasets = list(dataset_configs(config, ("train",)))
+    folders = [os.path.basename(os.path.abspath(data.get("data_root") or "")) for data in datasets]
+    dataset = {**datasets[0], "data_root": ", ".join(folders), "data_prefix": None}
+    loader = {**config["train_dataloader"], "dataset": dataset}
+    return flatten({**config, "train_dataloader": loader})
+
+
 def setting_rows(variants: Sequence[Variant]) -> list[Row]:
-    """The settings in which the variants differ."""
-    settings = [flatten(variant.config) for variant in variants]
-    rows: list[Row] = []
-    for key in dict.fromkeys(key for own in settings for key in own):
-        values = [str(own.get(key, ""))[:60] for own in settings]
-        differs = any(own.get(key) != settings[0].get(key) for own in settings)
-        if differs and _SETTINGS.match(key) and not _INCIDENTAL.search(key):
-            rows.append(
-                {"setting": key, **{v.name: x for v, x in zip(variants, values, strict=True)}}
-            )
+    """The settings in which the variants differ. Of a part whose type differs, only that."""
+    settings = [_settings(variant.config) for variant in variants]
+    keys = [
+        key
+        for key in dict.fromkeys(key for own in settings for key in own)
+        if _SETTINGS.match(key) and not _INCIDENTAL.search(key)
+        if any(own.get(key) != settings[0].get(key) for own in settings)
+    ]
+    parts = tuple(key.removesuffix("type") for key in keys if key.endswith(".type"))
+    rows = []
+    for key in keys:
+        if key.endswith(".type") or not key.startswith(parts):
+            row: Row = {"setting": key}
+            for variant, own in zip(variants, settings, strict=True):
+                row[variant.name] = _shortened(str(own.get(key, "")))
+            rows.append(row)
     return rows
 
 
