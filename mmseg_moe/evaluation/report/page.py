@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from mmseg_moe.evaluation.pixel_counts import per_class
@@ -28,12 +29,13 @@ def embedded(picture: np.ndarray | Image.Image) -> str:
 
 def chart(title: str, points: Sequence[Sequence[float]]) -> dict:
     steps, values = np.array(points, float).T
-    low = min(0, values.min())
-    high = values.max() * 1.05 or 1
+    levels = MaxNLocator(4).tick_values(min(0, values.min()), values.max() or 1)
+    low = levels[0]
+    high = levels[-1]
     places = np.stack(
         [steps / max(steps.max(), 1) * CHART[0], (high - values) / (high - low) * CHART[1]], 1
     )
-    ticks = [(round(CHART[1] * n / 2), f"{high - (high - low) * n / 2:.3g}") for n in range(3)]
+    ticks = [(round(CHART[1] * (high - level) / (high - low)), f"{level:g}") for level in levels]
     return {
         "title": title,
         "points": places.round(1).tolist(),
