@@ -216,6 +216,7 @@ def main() -> int:
             rows.append(
                 [name, "pass" if passed else "FAIL", detail, round(time.perf_counter() - start)]
             )
+            print(*rows[-1][:3], sep=": ", flush=True)
         os.chdir(ROOT)
     print(hardware(DEVICE))
     if not GPU:

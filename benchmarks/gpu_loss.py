@@ -60,9 +60,7 @@ def main() -> None:
         gain = f"{times['MMSeg'] / times['ours']:.1f}×"
         rows.append([classes, batch, f"{side}² to {size}²", terms, *figures, gain])
     print(hardware(get_device()))
-    print(
-        markdown(["Classes", "BatchShape", "Size", "Terms", "MMSeg, ms", "Ours, ms", "Gain"], rows)
-    )
+    print(markdown(["Classes", "Batch", "Size", "Terms", "MMSeg, ms", "Ours, ms", "Gain"], rows))
 
 
 if __name__ == "__main__":

@@ -56,3 +56,13 @@ Models:
   Config: configs/zoo/potholes.py
   Weights: zoo/potholes.safetensors
   License: CC BY 4.0
+- Name: voc
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: PASCAL VOC 2012
+    Metrics:
+      mIoU: 87.74
+  Config: configs/zoo/voc.py
+  Weights: zoo/voc.safetensors
+  License: For research only

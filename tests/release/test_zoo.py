@@ -63,14 +63,20 @@ def test_the_index_and_the_card_say_what_the_file_says(entry):
 @each(ON_DINOV2)
 def test_a_config_trains(entry):
     cfg = load_config(entry["Config"], data_root=block_folder(train=2, val=1), max_iters=2)
-    edges, vit = cfg.model.backbone.backbones
-    edges.init_cfg, vit.arch, cfg.model.decode_head.in_channels[1] = None, TINY_VIT, 64
+    *edges, vit = cfg.model.backbone.get("backbones", [cfg.model.backbone])
+    vit.arch, cfg.model.decode_head.in_channels[1] = TINY_VIT, 64
+    for backbone in edges:
+        backbone.init_cfg = None
     for data in dataset_configs(cfg):
         split = "val" if data.pipeline[0].type == "LoadImageFromFile" else "train"
         data.data_prefix = dict(img_path=f"images/{split}", seg_map_path=f"masks/{split}")
+        data.pop("ann_file", None)
         if "mask_values" in data:
             data.mask_values = [(0, cfg.classes[0]), (1, cfg.classes[1]), (2, None)]
-    cfg.train_cfg.update(views=2, crop=4)
+    if cfg.train_cfg.type == "StoredFeatureLoop":
+        cfg.train_cfg.update(views=2, crop=4)
+    else:
+        cfg.train_dataloader.batch_size = 2
     cfg.default_hooks.report, cfg.log_level = None, "ERROR"
     assert train(cfg).iter == 2 and "mIoU" in read_checkpoint(cfg.work_dir).meta["scores"]
 
@@ -78,7 +84,7 @@ def test_a_config_trains(entry):
 def test_the_zoo_is_small_and_its_index_is_whole():
     files = list((REPO / "zoo").glob("*.safetensors"))
     assert {file.stem for file in files} == {entry["Name"] for entry in zoo_models()}
-    assert len(files) == 8 and sum(file.stat().st_size for file in files) <= 57 * 2**20
+    assert len(files) == 9 and sum(file.stat().st_size for file in files) <= 57 * 2**20
     for metafile in mmengine.load(REPO / "model-index.yml")["Import"]:
         for entry in mmengine.load(REPO / metafile)["Models"]:
             assert Path(REPO, entry["Config"]).is_file()
