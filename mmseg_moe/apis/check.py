@@ -64,7 +64,7 @@ def _check_config(cfg: Config) -> ResultsBySplit:
 
 
 def _check_folder(root: str, options: DataOptions) -> ResultsBySplit:
-    index = scan(root, options)
+    index = scan(root, options, folds=())
     class_map = map_classes(index)
     pipeline: list[dict] = [{"type": "LoadSceneImage"}]
     kind = common_kind(index)

@@ -5,18 +5,20 @@ from pathlib import Path
 import torch
 from mmengine import DefaultScope
 from mmseg.registry import DATASETS
+from torch import nn
 
 from mmseg_moe.autoconfig.scoring_config import scoring_dataset
 from mmseg_moe.checkpoint import Checkpoint
-from mmseg_moe.datasets import SceneDataset
+from mmseg_moe.datasets import LabelledFolder, SceneDataset
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.datasets.wrappers import describe_split
 from mmseg_moe.engine.hooks.console import score_line
+from mmseg_moe.engine.leaks import indices_to_score
 from mmseg_moe.evaluation import SceneParsingMetric
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.console import say, track
+from mmseg_moe.utils.console import say, say_notes, track
 from mmseg_moe.utils.errors import InputError
 
 from .arguments import RunArgs, configure
@@ -25,9 +27,9 @@ from .arguments import RunArgs, configure
 def score_onnx(args: RunArgs, path: Path) -> dict:
     predictor = load_model(path)
     dataset_meta = {"classes": predictor.classes, "palette": predictor.palette}
+    meta = {**predictor.meta, "dataset_meta": dataset_meta}
+    described = Checkpoint(str(path), path, {"meta": meta})
     if args.data:
-        meta = {**predictor.meta, "dataset_meta": dataset_meta}
-        described = Checkpoint(str(path), path, {"meta": meta})
         settings = scoring_dataset(args.data, described, args.data_options)
     else:
         settings = next(dataset_configs(configure(args), ("test",)))
@@ -38,6 +40,13 @@ def score_onnx(args: RunArgs, path: Path) -> dict:
     if list(dataset.metainfo["classes"]) != predictor.classes:
         raise InputError(f"{path} has the classes {predictor.classes}, and the data has others")
 
+    if isinstance(dataset, LabelledFolder):
+        dataset.folds = {}  # a graph has only the experts' mean
+    trained_on = {mark[:8] for mark in described.trained_on}
+    kept, notes = indices_to_score(nn.Identity(), dataset, None, trained_on)
+    say_notes(notes)
+    if kept is not None:
+        dataset.get_subset_(kept)
     metric = SceneParsingMetric()
     metric.dataset_meta = dataset_meta
     for number in track(range(len(dataset)), "Iter(test)", len(dataset)):

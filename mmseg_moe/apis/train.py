@@ -20,6 +20,7 @@ from mmseg_moe.autoconfig.new_model import DEFAULT_MINUTES, setup_new_model
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
+from mmseg_moe.datasets.analysis.folds import FoldNames
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan, scan_more
@@ -89,7 +90,7 @@ def init(data: str | Path, out: str | Path, **options: Any) -> dict:
 
 def config_for_data(args: RunArgs) -> dict:
     spec = _model_spec(args)
-    index = scan_for_training(args)
+    index = scan_for_training(args, folds=())
     class_map = map_classes(index)
     say_notes(index.summary() + index.notes)
     more = [_scan_more(folder, args.data_options) for folder in args.more_data]
@@ -119,9 +120,9 @@ def _scan_more(folder: str, options: DataOptions) -> DatasetIndex:
     return index
 
 
-def scan_for_training(args: RunArgs) -> DatasetIndex:
+def scan_for_training(args: RunArgs, folds: FoldNames | None = None) -> DatasetIndex:
     assert args.data
-    index = scan(args.data, args.data_options)
+    index = scan(args.data, args.data_options, folds=folds)
     raise_problems(index.problems + odd_images(index))
     return index
 

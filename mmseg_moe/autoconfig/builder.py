@@ -13,7 +13,7 @@ from mmseg_moe.utils.paths import base_reference
 
 from .batch_size import BatchShape
 from .scale import Scale
-from .time_budget import TimeBudget
+from .time_budget import VALIDATIONS, TimeBudget
 
 TTA_RATIOS = (0.5, 0.75, 1.0, 1.25, 1.5)
 LOAD_MASK = {"type": "LoadSceneMask"}
@@ -81,15 +81,18 @@ def _pipelines(index: DatasetIndex, setup: TrainingSetup) -> dict[str, list[dict
     flip = {"type": "RandomFlip", "prob": 0.5}
     relight = {"type": "Relight", "strength": setup.relight_strength}
     test = [*load, *setup.test_steps, LOAD_MASK, PACK]
-    return {
+    pipelines = {
         "train_pipeline": [*load, LOAD_MASK, resize, flip, relight, PACK],
         "test_pipeline": test,
         "scoring_pipeline": [mmseg_loader, *test],
         "tta_pipeline": tta_pipeline([*load, *setup.test_steps]),
     }
+    if index.folds and setup.stores_features and not window:
+        pipelines["first_pipeline"] = [*load, LOAD_MASK, *setup.test_steps, PACK]
+    return pipelines
 
 
-def _schedule(setup: TrainingSetup) -> dict:
+def _schedule(setup: TrainingSetup, first_pipeline: list[dict] | None) -> dict:
     budget = setup.budget
     loop: dict = {"type": "FastTrainLoop"}
     if setup.stores_features:
@@ -100,17 +103,24 @@ def _schedule(setup: TrainingSetup) -> dict:
             "on_object": setup.batch.on_object,
             "relight": setup.relight_strength,
         }
+        if first_pipeline:
+            loop["first_pipeline"] = first_pipeline
     val_interval = -(-budget.steps // budget.validations)
     # A GPU's tuned model is large, and its steps are quick.
-    saves_per_validation = 1 if get_device() == "cuda" else 2
-    return {
+    saves = budget.validations if get_device() == "cuda" else 2 * VALIDATIONS
+    schedule: dict = {
         "train_cfg": {**loop, "max_iters": budget.steps, "val_interval": val_interval},
-        "default_hooks": {"checkpoint": {"interval": -(-val_interval // saves_per_validation)}},
+        "default_hooks": {"checkpoint": {"interval": -(-budget.steps // saves)}},
     }
+    if budget.cross_validation:
+        schedule["val_cfg"] = {"type": "CrossValidationLoop", **budget.cross_validation}
+    return schedule
 
 
 def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup) -> dict:
     """The config's variables, in the order in which ``write_config`` writes them."""
+    pipelines = _pipelines(index, setup)
+    first_pipeline = pipelines.pop("first_pipeline", None)
     config = {
         "_base_": Expression(f'"{base_reference(setup.base)}"'),
         "mask_values": class_map.values,
@@ -120,8 +130,8 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
         "model": setup.model,
         "randomness": {"seed": index.options.seed},
         **setup.overrides,
-        **_schedule(setup),
-        **_pipelines(index, setup),
+        **_schedule(setup, first_pipeline),
+        **pipelines,
     }
     data = {
         "type": "LabelledFolder",
@@ -132,6 +142,8 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
     }
     if index.drew_split:
         config["sides"] = data["sides"] = index.sides()
+    if index.folds:
+        config["folds"] = data["folds"] = index.fold_names()
     if index.scan.contents.class_list:
         data["class_list"] = index.scan.contents.class_list.entries()
     config["data"] = data
@@ -141,16 +153,16 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
     config["train_dataloader"] = {"batch_size": setup.batch.size, "dataset": train}
     config["val_dataloader"] = {"dataset": val}
     config["test_dataloader"] = {"dataset": {**val, "split": "test"}}
-    val_images = len(index.splits["val"])
+    val_images = len(index.scored)
     if not val_images:
         config.update(val_dataloader=None, val_cfg=None, val_evaluator=None)
     elif setup.budget.validated < val_images:
         val["most"] = setup.budget.validated
-        config["reasons"].setdefault(
-            "Scoring",
-            f"on {val['most']} of {val_images} validation images, to fit the time; "
-            "`test` scores all",
+        config["reasons"]["Subset"] = (
+            f"only {val['most']} of {val_images} validation images are scored, to fit the time"
         )
+        if not setup.budget.cross_validation:
+            config["reasons"]["Subset"] += "; `test` scores all"
     return config
 
 

@@ -13,6 +13,7 @@ COMMENTS = {
     "reasons": "Why the settings below are as they are. `train` prints these.",
     "scoring_pipeline": "MMSegInferencer looks for a LoadImageFromFile step.",
     "sides": "The data has no validation split, so one is held out. New images get a side too.",
+    "folds": "There is no validation split, so each fold is scored by a model that is blind to it.",
     "data": "What the three splits share.",
     "taught_by": "The model that labelled model_labelled/. This one inherits its terms.",
     "grow_from": "The model that is extended. Its weights do not change.",

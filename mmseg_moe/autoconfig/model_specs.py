@@ -25,6 +25,7 @@ class ModelSpec:
         enlargement: How far an image may be enlarged.
         foundation: Whether its backbone is good enough to stay frozen.
         model: Changes to the base's model.
+        stored: Whether it is that of a trained model, whose shape must not change.
     """
 
     base: str
@@ -32,6 +33,7 @@ class ModelSpec:
     enlargement: float
     foundation: bool = False
     model: dict = field(default_factory=dict)
+    stored: bool = False
 
 
 DINOV2 = ModelSpec("_base_/frozen_dinov2.py", 28, 2.0, foundation=True)
@@ -86,7 +88,8 @@ def spec_of(model: dict) -> ModelSpec | None:
         for part in find_typed_dicts(parts):
             part.pop("tuned_blocks", None)  # the plan decides that afresh
         base = SPECS["mixture"] if head["type"] == "UnlikeExpertsHead" else DINOV2
-        return replace(base, model={key: {"_delete_": True, **part} for key, part in parts.items()})
+        changes = {key: {"_delete_": True, **part} for key, part in parts.items()}
+        return replace(base, model=changes, stored=True)
     by_stages = {4: "r18", 3: "r18-fast", 2: "tiny"}
     if backbone.get("type") == "ResNet" and backbone.get("num_stages", 4) in by_stages:
         return SPECS[by_stages[backbone.get("num_stages", 4)]]

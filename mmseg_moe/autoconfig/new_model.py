@@ -5,6 +5,7 @@ import copy
 import numpy as np
 from mmengine.device import get_device
 
+from mmseg_moe.datasets.analysis.folds import FOLDS
 from mmseg_moe.datasets.bands import band_scaling
 from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import DatasetIndex
@@ -54,6 +55,20 @@ def _model_config(spec: ModelSpec, classes: int, bands: int | None, tunes: bool)
         if tunes and backbone["type"] == "DINOv2":
             backbone.update(tuned_blocks=12, drop_channels=0.1)
     return model
+
+
+def _can_have_fold_experts(model: dict) -> bool:
+    is_plus = model["decode_head"]["type"] in ("MoESPPlusHead", "FoldExpertsHead")
+    return is_plus and model["backbone"]["type"] == "DINOv2"
+
+
+def _use_fold_experts(model: dict) -> None:
+    """Each is narrower than a lone head, so that the four cost about as much."""
+    head = model["decode_head"]
+    detail_channels = 16
+    model["backbone"].update(detail_channels=detail_channels, detail_copies=FOLDS)
+    head.update(type="FoldExpertsHead", in_channels=[detail_channels, head["in_channels"][1]])
+    head.update(reduce_channels=128, channels=64, skip_channels=32)
 
 
 def _set_class_weights(model: dict, weights: list[float]) -> None:
@@ -111,10 +126,16 @@ def setup_new_model(
     scaling = scaling or band_scaling(index)
     bands = len(scaling["ranges"]) if scaling else None
     model = _model_config(spec, len(class_map.classes), bands, tunes)
+    if index.folds and stores_features and _can_have_fold_experts(model) and not spec.stored:
+        _use_fold_experts(model)
+    has_fold_experts = stores_features and model["decode_head"]["type"] == "FoldExpertsHead"
     _set_class_weights(model, class_weights(pixels))
 
     images = len(index.splits["train"]) + extra_images
-    work = Workload(index, len(class_map.classes), images, stores_features)
+    cross_validates = bool(index.folds) and not has_fold_experts
+    work = Workload(
+        index, len(class_map.classes), images, stores_features, cross_validates=cross_validates
+    )
     scale = choose_scale(index, class_map, spec)
     batches = batch_choices(scale, stores_features=stores_features, tunes=tunes)
     scale, batch, budget = fit_to_time(work, model, scale, batches, minutes)

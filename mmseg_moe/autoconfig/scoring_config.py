@@ -13,7 +13,7 @@ from mmseg_moe.datasets.class_names import BACKGROUND, is_background
 from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan
 from mmseg_moe.datasets.io.masks import RawMask
 from mmseg_moe.datasets.mask_values import ValueNames
-from mmseg_moe.datasets.problems import note_about, raise_problems
+from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.deploy.publish import mmseg_config
 from mmseg_moe.utils.config import dataset_configs, read_config
 from mmseg_moe.utils.console import say_notes, some
@@ -92,34 +92,23 @@ def values_for(checkpoint: Checkpoint, index: DatasetIndex) -> ValueNames:
 
 
 def scoring_dataset(data: str | Path, checkpoint: Checkpoint, options: DataOptions) -> dict:
-    """The test split, or else validation; of data with no split, what the model has not seen."""
+    """The test split, or else validation; of data with no split, all images."""
     index = scan(data, options, for_training=False)
     raise_problems(index.problems)
     values = values_for(checkpoint, index)
-    split = "all"
-    scored = index.samples
-    if len([members for members in index.splits.values() if members]) > 1:
-        split = "test"
-        scored = index.splits["test"] or index.splits["val"]
-    trained_on = {mark[:8] for mark in checkpoint.trained_on}
-    scored = [stats for stats in scored if not stats.model_labelled]
-    seen = [stats for stats in scored if stats.digest[:8] in trained_on]
-    has_unseen = len(seen) < len(scored)
-    outcome = "and are left out" if has_unseen else "so the scores flatter it"
-    paths = [stats.sample.image for stats in seen]
-    say_notes(index.notes + note_about(paths, f"image(s) trained this model, {outcome}"))
+    has_splits = len([members for members in index.splits.values() if members]) > 1
+    say_notes(index.notes)
 
     dataset_meta = checkpoint.meta["dataset_meta"]
     return {
         "type": "LabelledFolder",
         "data_root": str(data),
-        "split": split,
+        "split": "test" if has_splits else "all",
         "test_mode": True,
         "metainfo": {
             key: dataset_meta[key] for key in ("classes", "palette") if key in dataset_meta
         },
         "mask_values": values,
-        "leave_out": [stats.digest[:8] for stats in seen] if has_unseen else [],
         **options.dataset_settings(),
     }
 

@@ -16,6 +16,7 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 
+from mmseg_moe.datasets.analysis.folds import FOLDS
 from mmseg_moe.engine.fast_step.cuda_graph import CannotCapture
 from mmseg_moe.engine.fast_step.step import FastStep
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import FastOptimWrapper
@@ -33,17 +34,19 @@ REMEMBERED_SECONDS = 900  # so that `init` and `train` agree, but a busy moment 
 
 
 class Speed(NamedTuple):
-    """Seconds. ``frozen`` and ``predict`` are for an image of ``TRIAL_SIDE``².
+    """Seconds. All but ``step`` are for an image of ``TRIAL_SIDE``².
 
     Attributes:
         frozen: The frozen transformers, in fast arithmetic.
         predict: The whole model, in fp32.
+        head: The same, with those transformers' outputs at hand.
         step: Forward and backward, with those transformers' outputs at hand.
         width: Theirs, by which attention's share of the time grows with the image.
     """
 
     frozen: float
     predict: float
+    head: float
     step: float
     width: int
 
@@ -59,6 +62,9 @@ class Speed(NamedTuple):
     def predicting(self, pixels: float) -> float:
         return self.predict * self._growth(pixels)
 
+    def predicting_again(self, pixels: float) -> float:
+        return self.head * pixels / TRIAL_SIDE**2
+
 
 def _seconds(job: Callable[[], object], device: str, rounds: int) -> float:
     times = []
@@ -72,6 +78,15 @@ def _seconds(job: Callable[[], object], device: str, rounds: int) -> float:
     return sorted(times[1:])[(len(times) - 2) // 2]
 
 
+def _recall_noise(networks: list[PublishedViT], images: Tensor, dtype: torch.dtype) -> None:
+    """In place of stored features."""
+    grid = [-(-side // PATCH) for side in images.shape[2:]]
+    for network in networks:
+        width = len(network.blocks) * network.layernorm.weight.numel()
+        stored = torch.randn(len(images), *grid, width, dtype=dtype)
+        network.recall = lambda _, stored=stored: stored  # type: ignore[misc]
+
+
 def _measure(model_cfg: dict, batch: int, crop: int, device: str) -> Speed:
     # A GPU draws the random weights in a fraction of the time.
     with DefaultScope.overwrite_default_scope("mmseg"), torch.device(device):
@@ -83,18 +98,21 @@ def _measure(model_cfg: dict, batch: int, crop: int, device: str) -> Speed:
     image = torch.randn(1, bands, TRIAL_SIDE, TRIAL_SIDE, device=device)
     crops = torch.randn(batch, bands, crop, crop, device=device)
     with torch.no_grad():
-        predict = _seconds(lambda: model.eval()(image, mode="tensor"), device, 2)
+        head = predict = _seconds(lambda: model.eval()(image, mode="tensor"), device, 2)
         with bf16_autocast(device):
             storing = _seconds(lambda: [network.compute(image) for network in frozen], device, 3)
-            for network in frozen:
-                stored = network.compute(crops[:1]).repeat(batch, 1, 1, 1)
-                stored = stored.bfloat16() if supports_bf16(device) else stored
-                network.recall = lambda _, stored=stored: stored  # type: ignore[misc]
+        if frozen:
+            _recall_noise(frozen, image, torch.float32)
+            head = _seconds(lambda: model(image, mode="tensor"), device, 2)
+            _recall_noise(frozen, crops, torch.bfloat16 if supports_bf16(device) else torch.float32)
     labels = torch.zeros(batch, 1, crop, crop, dtype=torch.int64, device=device)
-    samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
+    samples = [
+        SegDataSample(gt_sem_seg=PixelData(data=label), metainfo={"fold": number % FOLDS})
+        for number, label in enumerate(labels)
+    ]
     width = max((network.layernorm.weight.numel() for network in networks), default=0)
     time_step = _gpu_step_seconds if device == "cuda" else _step_seconds
-    return Speed(storing, predict, time_step(model.train(), crops, samples), width)
+    return Speed(storing, predict, head, time_step(model.train(), crops, samples), width)
 
 
 def _adamw(model: nn.Module) -> torch.optim.Optimizer:

@@ -8,6 +8,7 @@ import numpy as np
 from mmengine.device import get_device
 from mmengine.dist import get_world_size
 
+from mmseg_moe.datasets.analysis.folds import FOLDS
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.index import DatasetIndex
@@ -15,12 +16,13 @@ from mmseg_moe.engine.loader_defaults import default_workers
 from mmseg_moe.engine.loops.device_crops import memory_for_images
 from mmseg_moe.utils.machine import available_cores
 
-from .batch_size import BatchShape, largest_in_time
+from .batch_size import WANTED_STEPS, BatchShape, largest_in_time
 from .scale import Scale
 from .speed import Speed, measure_speed
 
 USABLE = 0.9  # the rest is slack, for a machine whose speed varies
 START_SECONDS = 18  # importing, planning, saving and the report
+RUN_SECONDS = 2  # building one more model and its loader
 SCAN_SECONDS_PER_MEGAPIXEL = 0.012
 STORE_SHARE = 0.4
 EXTRA_VIEWS_SHARE = 0.22
@@ -48,6 +50,7 @@ class Workload:
     Attributes:
         images: How many are trained on.
         stores_features: See ``TrainingSetup``.
+        cross_validates: Whether the score takes further runs: see ``CrossValidationLoop``.
     """
 
     index: DatasetIndex
@@ -55,11 +58,12 @@ class Workload:
     images: int
     stores_features: bool
     max_validated: int | None = None
+    cross_validates: bool = False
 
     @property
     def val(self) -> list[SampleStats]:
         """One image stands in where there is no validation, to keep the estimates simple."""
-        return self.index.splits["val"][: self.max_validated] or self.index.samples[:1]
+        return self.index.scored[: self.max_validated] or self.index.samples[:1]
 
     @property
     def megapixels(self) -> float:
@@ -73,6 +77,7 @@ class TimeBudget(NamedTuple):
         possible: How many steps there is time for.
         views: How many augmented images have their features stored.
         validated: How many images each validation scores.
+        cross_validation: The settings of a ``CrossValidationLoop``, if there is one.
     """
 
     steps: int
@@ -81,6 +86,7 @@ class TimeBudget(NamedTuple):
     validated: int
     reason: str
     validations: int = VALIDATIONS
+    cross_validation: dict | None = None
 
     def describe(self, minutes: float) -> str:
         return f"{minutes:.3g} min gives {self.steps} steps: {self.reason}"
@@ -128,17 +134,66 @@ def _mean_val_pixels(work: Workload, scale: Scale) -> float:
     return float(np.mean([np.prod(scale.size_for(*stats.size)) for stats in work.val]))
 
 
+def _validation_seconds(work: Workload, scale: Scale, speed: Speed, validations: int) -> float:
+    """For one image, over all validations."""
+    pixels = _mean_val_pixels(work, scale)
+    scoring = (READ_SECONDS_PER_MEGAPIXEL + 0.03 + 0.002 * work.classes) * _megapixels(work.val)
+    if not work.stores_features:
+        passes = validations
+    elif work.index.folds and not (scale.window or work.cross_validates):
+        passes = 0  # each image is a stored view
+    else:
+        passes = 1
+    predicting = passes * speed.predicting(pixels)
+    predicting += (validations - passes) * speed.predicting_again(pixels)
+    return (predicting + validations * scoring) / get_world_size()
+
+
+def _allocate_validation(
+    work: Workload, scale: Scale, speed: Speed, seconds: float
+) -> tuple[int, int, float]:
+    """How many validations there are, how many images each scores, and their seconds."""
+    validations = 1 if work.cross_validates else VALIDATIONS
+    each = _validation_seconds(work, scale, speed, validations)
+    share = VALIDATION_SHARE
+    if work.index.folds and len(work.val) * each > share * seconds:  # every label should score
+        validations = 1
+        each = _validation_seconds(work, scale, speed, validations)
+        share = 2 * VALIDATION_SHARE
+    min_validated = MIN_VALIDATED if each < 0.05 * seconds else 1
+    validated = min(len(work.val), max(int(share * seconds / each), min_validated))
+    return validations, validated, validated * each
+
+
+def _with_cross_validation(work: Workload, budget: TimeBudget, run_steps: float) -> TimeBudget:
+    """Take its steps from the budget. ``run_steps`` is the cost of starting one more run.
+
+    When time is short, two runs of half the length are nearer the truth than four of a quarter.
+    """
+    if not work.cross_validates:
+        return budget
+    runs = FOLDS if budget.possible >= 3 * budget.steps + FOLDS * run_steps else 2
+    available = max(budget.possible - runs * run_steps, budget.possible / 2)
+    steps = min(budget.steps, _rounded(available / 2))
+    length = float(np.clip(round((available - steps) / (runs * steps), 2), 0.5, 1))
+    reason = budget.reason
+    if steps < budget.steps:
+        reason += ", and cross-validation takes half of the time"
+    return budget._replace(
+        steps=steps,
+        possible=available / 2,
+        reason=reason,
+        validations=1,
+        cross_validation={"runs": runs, "length": length},
+    )
+
+
 def allocate_cpu_time(
     work: Workload, scale: Scale, batch: BatchShape, speed: Speed, seconds: float
 ) -> TimeBudget:
-    processes = get_world_size()
-    scoring = (READ_SECONDS_PER_MEGAPIXEL + 0.02 + 0.002 * work.classes) * _megapixels(work.val)
-    passes = 1 + 0.12 * (VALIDATIONS - 1) if work.stores_features else VALIDATIONS
-    predicting = speed.predicting(_mean_val_pixels(work, scale))
-    each = (passes * predicting + VALIDATIONS * scoring) / processes
-    min_validated = MIN_VALIDATED if each < 0.05 * seconds else 1
-    validated = min(len(work.val), max(int(VALIDATION_SHARE * seconds / each), min_validated))
-    left = max(seconds - validated * each, 0.3 * seconds)
+    validations, validated, validating = _allocate_validation(work, scale, speed, seconds)
+    left = max(seconds - validating, 0.3 * seconds)
+    useful_pixels = MAX_EPOCHS * work.images * scale.pixels / get_world_size()
 
     views = 0
     step = speed.step + LOOP_SECONDS
@@ -146,17 +201,20 @@ def allocate_cpu_time(
         view_pixels = min(scale.pixels, (scale.window or math.inf) ** 2)
         cost = _view_seconds(work, speed, view_pixels)
         one_pass = work.images * math.ceil(scale.pixels / view_pixels)
-        extra_passes = min(MAX_VIEWS, int(EXTRA_VIEWS_SHARE * seconds / cost / one_pass))
+        spare = left - min(WANTED_STEPS, _steps(left, step, useful_pixels, batch)[0]) * step
+        for_views = np.clip(spare, EXTRA_VIEWS_SHARE * seconds, STORE_SHARE * seconds)
+        passes = min(MAX_VIEWS, int(for_views / cost / one_pass))
         affordable = min(one_pass, int(STORE_SHARE * seconds / cost))
         # Every image is seen, even if that takes longer than the budget.
-        views = max(work.images, affordable, one_pass * extra_passes)
+        views = max(work.images, affordable, one_pass * passes)
         left = max(left - views * cost, 0.2 * seconds)
     else:
         step += batch.size * (READ_SECONDS_PER_MEGAPIXEL * work.megapixels + 0.004)
-    steps, reason = _steps(left, step, MAX_EPOCHS * work.images * scale.pixels / processes, batch)
+    steps, reason = _steps(left, step, useful_pixels, batch)
     if work.stores_features and views * cost > 0.8 * seconds:
         reason += f"; seeing every image once takes {views * cost / 60:.1f} min besides"
-    return TimeBudget(steps, left / step, views, validated, reason)
+    budget = TimeBudget(steps, left / step, views, validated, reason, validations)
+    return _with_cross_validation(work, budget, RUN_SECONDS / step)
 
 
 def allocate_gpu_time(
@@ -182,7 +240,8 @@ def allocate_gpu_time(
     validated = min(len(work.val), max(int(VALIDATION_SHARE * seconds / each), MIN_VALIDATED))
     left = max(seconds - validated * each, 1)
     steps, reason = _steps(left, step, pixels, batch)
-    return TimeBudget(steps, left / step, 0, validated, reason, validations)
+    budget = TimeBudget(steps, left / step, 0, validated, reason, validations)
+    return _with_cross_validation(work, budget, GPU_START_SECONDS / step)
 
 
 def fit_to_time(

@@ -13,6 +13,7 @@ import numpy as np
 from mmseg_moe.utils.errors import InputError
 
 from .analysis.copies import find_copies
+from .analysis.folds import FOLDS, FoldNames, draw_folds
 from .analysis.hold_out import Sides, hold_out
 from .analysis.likeness import related_pairs
 from .analysis.sample_stats import SampleStats, read_sample_stats
@@ -100,7 +101,9 @@ class DatasetIndex:
     Attributes:
         splits: The samples of ``train``, ``val`` and ``test``.
         left_out: For each image that is in no split, why.
-        drew_split: Whether we chose the validation images.
+        drew_split: Whether we held out the validation images.
+        folds: Where the training images validate too, the fold of each, by its path.
+        scored: The images that validate: those of ``val``, or else those that are in folds.
         notes: What the user should know before trusting a score.
     """
 
@@ -110,6 +113,8 @@ class DatasetIndex:
     splits: dict[str, list[SampleStats]] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     drew_split: bool = False
+    folds: dict[str, int] = field(default_factory=dict)
+    scored: list[SampleStats] = field(default_factory=list)
     problems: list[DataProblem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -125,6 +130,15 @@ class DatasetIndex:
             side: [stats.sample.name for stats in self.splits[side] if not stats.model_labelled]
             for side in ("val", "train")
         }
+
+    def fold_names(self) -> list[list[str]]:
+        """The folds that we drew, for a config to keep."""
+        train = [stats.sample for stats in self.splits["train"]]
+        return [[s.name for s in train if self.folds[s.image] == fold] for fold in range(FOLDS)]
+
+    def folds_by_digest(self) -> dict[str, int]:
+        """Of the images that are scored in folds, for a checkpoint to keep."""
+        return {s.digest[:8]: self.folds[s.sample.image] for s in self.scored if self.folds}
 
     def leave_out(self, samples: Sequence[SampleStats], reason: str) -> None:
         self.left_out.update({stats.sample.image: reason for stats in samples})
@@ -156,8 +170,11 @@ class DatasetIndex:
         counts = Counter(self.fates.values())
         found = sum(count for fate, count in counts.items() if fate.role == "image")
         train, val, test = (len(self.splits[split]) for split in SPLITS)
+        uses = f"{train} train, {val} validate"
+        if self.folds:
+            uses = f"{train} train, of which {len(self.scored)} also validate, in folds"
         lines = [
-            f"Found {found} images in {self.root.resolve().name}: {train} train, {val} validate, "
+            f"Found {found} images in {self.root.resolve().name}: {uses}, "
             f"{test} test, and {found - train - val - test} are left out."
         ]
         for fate in sorted(counts):
@@ -219,22 +236,46 @@ def _leave_out_copies(index: DatasetIndex, split: str) -> None:
     index.leave_out([members[number] for number in sorted(copies)], "are copies of training images")
 
 
-def _draw_validation(index: DatasetIndex, sides: Sides | None) -> None:
+def _hold_out_validation(index: DatasetIndex, sides: Sides | None) -> None:
     train = index.splits["train"]
     by_people = [stats for stats in train if not stats.model_labelled]
-    if not by_people:
+    held = hold_out(by_people, index.scan.related(by_people), index.options.seed, sides)
+    index.splits["val"] = [by_people[number] for number in sorted(held)]
+    images = {stats.sample.image for stats in index.splits["val"]}
+    index.splits["train"] = [stats for stats in train if stats.sample.image not in images]
+    index.drew_split = True
+    if len(find_copies(index.splits["val"], index.splits["train"])) < len(held):
+        _leave_out_copies(index, "val")
+
+
+def _validate_in_folds(index: DatasetIndex, earlier: FoldNames) -> None:
+    train = index.splits["train"]
+    folds = draw_folds(train, index.scan.related(train), index.options.seed, earlier)
+    index.folds = {stats.sample.image: fold for stats, fold in zip(train, folds, strict=True)}
+    by_people = [stats for stats in train if not stats.model_labelled]
+    copies: list[str] = []  # where one long series had to be cut
+    for fold in range(FOLDS):
+        own = [stats for stats in by_people if index.folds[stats.sample.image] == fold]
+        others = [stats for stats in train if index.folds[stats.sample.image] != fold]
+        copies += [own[number].sample.image for number in sorted(find_copies(own, others))]
+    if len(copies) == len(by_people):
+        copies = []
+    index.notes += note_about(copies, "image(s) only train, since another fold has their copies")
+    unscored = set(copies)
+    index.scored = [stats for stats in by_people if stats.sample.image not in unscored]
+
+
+def _draw_validation(index: DatasetIndex, sides: Sides | None, folds: FoldNames | None) -> None:
+    train = index.splits["train"]
+    if all(stats.model_labelled for stats in train):
         index.notes.append("Every label is model-labelled, so there is no validation")
     elif len(train) < 2:
         cause = "it has only one image to train on, and one more is needed for validation"
         index.problems.append(DataProblem(index.root, cause, "Label more images"))
+    elif folds is None:
+        _hold_out_validation(index, sides)
     else:
-        held = hold_out(by_people, index.scan.related(by_people), index.options.seed, sides)
-        index.splits["val"] = [by_people[number] for number in sorted(held)]
-        images = {stats.sample.image for stats in index.splits["val"]}
-        index.splits["train"] = [stats for stats in train if stats.sample.image not in images]
-        index.drew_split = True
-        if len(find_copies(index.splits["val"], index.splits["train"])) < len(held):
-            _leave_out_copies(index, "val")
+        _validate_in_folds(index, folds)
 
 
 def _note_resemblances(index: DatasetIndex) -> None:
@@ -244,6 +285,13 @@ def _note_resemblances(index: DatasetIndex) -> None:
     pairs = index.scan.related(samples)
     pairs = np.concatenate([pairs, pairs[:, ::-1]])
     near_training = np.unique(pairs[splits[pairs[:, 1]] == "train", 0])
+    if index.folds:
+        folds = np.array([index.folds.get(stats.sample.image, -1) for stats in samples])[pairs]
+        across = np.unique(pairs[(folds[:, 0] != folds[:, 1]) & (folds.min(1) >= 0), 0])
+        index.notes += note_about(
+            [samples[number].sample.image for number in across],
+            "image(s) resemble images of other folds, which may flatter the model",
+        )
     for split, name in (("val", "validation"), ("test", "test")):
         images = [samples[n].sample.image for n in near_training if splits[n] == split]
         index.notes += note_about(
@@ -252,13 +300,19 @@ def _note_resemblances(index: DatasetIndex) -> None:
 
 
 def scan(
-    data: str | Path, options: DataOptions, sides: Sides | None = None, for_training: bool = True
+    data: str | Path,
+    options: DataOptions,
+    sides: Sides | None = None,
+    for_training: bool = True,
+    folds: FoldNames | None = None,
 ) -> DatasetIndex:
     """Read and split a folder or a zip. Its faults are in ``problems``, and are not raised.
 
     Args:
         sides: See ``hold_out``.
         for_training: If false, the images stay in the data's own splits, and none is held out.
+        folds: Data without a validation split is dealt into folds, starting from these, which may
+            be ``()``. With ``None``, a fifth is held out instead.
     """
     root = Path(data).expanduser()
     found = _scan_folder(root, options)
@@ -286,7 +340,8 @@ def scan(
 
     _leave_out_copies(index, "val")
     if not index.splits["val"]:
-        _draw_validation(index, sides)
+        _draw_validation(index, sides, folds)
+    index.scored = index.scored or index.splits["val"]
     _leave_out_copies(index, "test")
     _note_resemblances(index)
     return index

@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from mmseg.registry import DATASETS
+from mmseg.structures import SegDataSample
 
 from mmseg_moe.utils.errors import InputError
 
+from .analysis.folds import FoldNames
 from .analysis.hold_out import Sides
 from .analysis.sample_stats import SampleStats
 from .index import SPLITS, DataOptions, DatasetIndex, scan, scan_more
@@ -42,7 +44,10 @@ class LabelledFolder(SceneDataset):
         split: ``'train'``, ``'val'``, or ``'test'``, which is validation where there is no test
             split; or ``'all'``, which with ``test_mode`` lacks the model-labelled images; or
             ``'more'``, for a further folder, of which nothing is held out.
-        sides: For data without a validation split of its own, the names that are in ``train``
+        folds: For data without a validation split of its own, the names in each of four folds.
+            All images then train, and are also the ``'val'`` split. Other images get a fold too.
+        without_folds: The folds to leave out, for a run of a cross-validation.
+        sides: Without ``folds``, a fifth is held out. These are the names that are in ``train``
             and in ``val``. Other images get a side by ``seed``.
         mask_suffix: Which masks to take, where images have several.
         images: Which folder of images to take, where masks have several.
@@ -50,7 +55,6 @@ class LabelledFolder(SceneDataset):
             ``'ask'`` takes them as background unless they are the majority, which it refuses.
         class_list: The data's own ``(value, name)`` pairs when the config was written. Data that
             has renumbered its classes since is refused.
-        leave_out: Digests of images to leave out, such as those that a model has trained on.
         most: Take only this many images, evenly spaced.
     """
 
@@ -58,13 +62,14 @@ class LabelledFolder(SceneDataset):
         self,
         *,
         split: str,
+        folds: FoldNames | None = None,
+        without_folds: Sequence[int] = (),
         sides: Sides | None = None,
         seed: int = 0,
         mask_suffix: str = "",
         images: str = "",
         empty: str = "background",
         class_list: Sequence[Sequence] = (),
-        leave_out: Sequence[str] = (),
         most: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -79,7 +84,9 @@ class LabelledFolder(SceneDataset):
         self.split = split
         self.sides = sides
         self.class_list = class_list
-        self.leave_out = set(leave_out)
+        self.fold_names = folds
+        self.without_folds = without_folds
+        self.folds: dict[str, int] = {}  # by path. Each sample carries its own, as `fold`
         self.most = most
         super().__init__(**{**kwargs, "data_prefix": {"img_path": ""}})
 
@@ -91,16 +98,18 @@ class LabelledFolder(SceneDataset):
     def index(self) -> DatasetIndex:
         if self.split == "more":
             return scan_more(self.data_root, self.options)
-        return scan(self.data_root, self.options, self.sides, for_training=self.split != "all")
+        for_training = self.split != "all"
+        return scan(self.data_root, self.options, self.sides, for_training, self.fold_names)
 
     def read_samples(self) -> tuple[list[SampleStats], FoundSamples]:
         index = self.index
         if self.split == "test" and not index.splits["test"]:
             self.split = "val"
-        chosen = index.samples if self.split in ("all", "more") else index.splits[self.split]
+        parts = {**index.splits, "val": index.scored}
+        chosen = parts.get(self.split, index.samples)
         if self.split == "all" and self.test_mode:
             chosen = [stats for stats in chosen if not stats.model_labelled]
-        chosen = [stats for stats in chosen if stats.digest[:8] not in self.leave_out]
+        chosen = [s for s in chosen if index.folds.get(s.sample.image) not in self.without_folds]
         if self.most and self.most < len(chosen):
             chosen = [chosen[n * len(chosen) // self.most] for n in range(self.most)]
         found = FoundSamples(samples=[stats.sample for stats in chosen], notes=list(index.notes))
@@ -112,3 +121,15 @@ class LabelledFolder(SceneDataset):
 
     def find_samples(self) -> FoundSamples:
         return self.read_samples()[1]
+
+    def load_data_list(self) -> list[dict]:
+        if self.split != "test" or not self.index.splits["test"]:
+            self.folds = self.index.folds
+        return super().load_data_list()
+
+    def prepare_data(self, idx: int) -> Any:
+        item = super().prepare_data(idx)
+        sample = item.get("data_samples") if isinstance(item, dict) else None
+        if isinstance(sample, SegDataSample) and sample.get("img_path") in self.folds:
+            sample.set_metainfo({"fold": self.folds[sample.img_path]})
+        return item

@@ -18,12 +18,19 @@ def inner_datasets(dataset: Any) -> Iterator[BaseDataset]:
         yield dataset
 
 
+def scores_out_of_fold(dataset: Any) -> bool:
+    """Whether a validation or test set is made of training images, in folds."""
+    return bool(getattr(dataset, "folds", None))
+
+
 def describe_split(dataset: Any) -> str:
     """Which data a score comes from, in words."""
     names = []
     for member in inner_datasets(dataset):
         split = getattr(member, "split", None)
-        if split:
+        if scores_out_of_fold(member):
+            names.append("the training images, each by a model that never saw it")
+        elif split:
             names.append(
                 "all the data" if split == "all" else f"the {SPLIT_NAMES.get(split, split)} split"
             )

@@ -25,6 +25,7 @@ KEPT_META = (
     "data_fingerprint",
     "inherited_fingerprint",
     "held_out_fingerprint",
+    "folds",
     "mask_values",
     "terms",
     "credit",

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mmengine.model import BaseModel
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from torch import nn
 
 from mmseg_moe.datasets import SceneDataset
 from mmseg_moe.datasets.analysis.check import CheckResult, check_dataset, is_checkable
@@ -13,7 +13,7 @@ from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.datasets.wrappers import inner_datasets
 
 
-def config_problems(model: BaseModel, dataset: Any, metrics: Sequence) -> Iterator[DataProblem]:
+def config_problems(model: nn.Module, dataset: Any, metrics: Sequence) -> Iterator[DataProblem]:
     """Where the model, the data set and the metrics disagree about classes or void."""
     classes = len(dataset.metainfo.get("classes") or ())
     heads = [module for module in model.modules() if isinstance(module, BaseDecodeHead)]
@@ -32,7 +32,7 @@ def config_problems(model: BaseModel, dataset: Any, metrics: Sequence) -> Iterat
             yield DataProblem("config", cause, f"Set it to {void}")
 
 
-def check_data(model: BaseModel, dataset: Any, metrics: Sequence = ()) -> Iterator[CheckResult]:
+def check_data(model: nn.Module, dataset: Any, metrics: Sequence = ()) -> Iterator[CheckResult]:
     """A data set of another kind than masks may have a ``check(model)`` of its own."""
     head = next((m for m in model.modules() if isinstance(m, BaseDecodeHead)), None)
     for member in inner_datasets(dataset):

@@ -3,14 +3,16 @@
 from collections.abc import Sequence, Set
 from typing import Any
 
-from mmengine.model import BaseModel
+from torch import nn
 
+from mmseg_moe.checkpoint import Checkpoint
 from mmseg_moe.datasets import LabelledFolder
 from mmseg_moe.datasets.analysis.check import is_checkable
 from mmseg_moe.datasets.analysis.copies import find_copies
 from mmseg_moe.datasets.analysis.likeness import RELATED, similar_pairs
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
 from mmseg_moe.datasets.problems import note_about
+from mmseg_moe.models import FoldExpertsHead
 
 from .check_data import check_data
 
@@ -49,12 +51,33 @@ def without_leaks(
     return kept or list(val)
 
 
-def _samples_of(model: BaseModel, dataset: Any) -> list[SampleStats]:
+def _samples_of(model: nn.Module, dataset: Any) -> list[SampleStats]:
     return [stats for result in check_data(model, dataset) for stats in result.samples]
 
 
+def score_by_blind_experts(model: nn.Module, dataset: Any, checkpoint: Checkpoint) -> set[str]:
+    """Where a model has trained on all of a test set, give each image to the expert that has not.
+
+    Returns:
+        The start of the digest of each image that is then no leak.
+    """
+    if not isinstance(dataset, LabelledFolder):
+        return set()
+    dataset.folds = {}  # those of the config may not be the checkpoint's
+    samples = dataset.read_samples()[0]
+    trained_on = {mark[:8] for mark in checkpoint.trained_on}
+    has_experts = isinstance(getattr(model, "decode_head", None), FoldExpertsHead)
+    if not has_experts or any(stats.digest[:8] not in trained_on for stats in samples):
+        return set()
+    folds = dict(checkpoint.meta.get("folds", {}))
+    for mark in checkpoint.meta.get("inherited_fingerprint", ()):
+        folds.pop(mark[:8], None)
+    dataset.folds = {s.sample.image: folds[s.digest[:8]] for s in samples if s.digest[:8] in folds}
+    return set(folds)
+
+
 def indices_to_score(
-    model: BaseModel, val: Any, train: Any, trained_on: Set[str]
+    model: nn.Module, val: Any, train: Any, trained_on: Set[str]
 ) -> tuple[list[int] | None, list[str]]:
     """The indices in ``val`` to score, if not all, and notes on the others.
 

@@ -11,7 +11,7 @@ from mmengine.dist import get_world_size
 from mmseg.registry import HOOKS, MODELS
 
 from mmseg_moe.checkpoint import EXTEND, FINE_TUNE, GROW, START, config_to_json
-from mmseg_moe.utils.config import TextSafeConfig, as_list, settle_model_config
+from mmseg_moe.utils.config import TextSafeConfig, as_list, dataset_configs, settle_model_config
 from mmseg_moe.utils.errors import InputError
 
 from .hooks.stages import StageHook, TwoStageHook
@@ -111,6 +111,25 @@ def _add_evaluators(cfg: Config) -> list[str]:
     return changes
 
 
+def _keep_scoring_blind(cfg: Config) -> list[str]:
+    """In folds, the validation images train too. Only fold experts can score them as they go."""
+    if not cfg.get("train_cfg") or all(
+        data.get("folds") is None for data in dataset_configs(cfg, ("val",))
+    ):
+        return []
+    has_fold_experts = (
+        cfg.model.get("type") == "LeanEncoderDecoder"
+        and cfg.model.get("decode_head", {}).get("type") == "FoldExpertsHead"
+        and cfg.model.backbone.get("type") == "DINOv2"
+        and not cfg.model.get("neck")
+        and cfg.train_cfg.get("type") == "StoredFeatureLoop"
+    )
+    if has_fold_experts or cfg.val_cfg.get("type") == "CrossValidationLoop":
+        return []
+    cfg.val_cfg = {"type": "CrossValidationLoop"}
+    return ["val_cfg -> CrossValidationLoop, since this model learns from the validation images"]
+
+
 def _bound_scoring(cfg: Config) -> list[str]:
     model = cfg.model.get("module", cfg.model)
     changes = []
@@ -161,6 +180,7 @@ def resolve(cfg: Config, args: dict | None = None, earlier: ResumeState | None =
     settle_model_config(cfg, MODELS)
     total_batch, batch_changes = _share_batch(cfg, args.get("options", {}), processes)
     changes = [*_add_evaluators(cfg), *_use_safe_parts(cfg), *_bound_scoring(cfg), *batch_changes]
+    changes += _keep_scoring_blind(cfg)
     if earlier is None and cfg.get("resume"):
         earlier = find_resume_state(Path(cfg.work_dir))
     if earlier:

@@ -33,7 +33,7 @@ from .first_rank import on_first_rank
 from .hooks.checkpoint import write_checkpoint
 from .hooks.interrupt import saving_on_signals
 from .hooks.stages import read_end_of_stage_one
-from .leaks import indices_to_score
+from .leaks import indices_to_score, score_by_blind_experts
 from .loader_defaults import with_loader_defaults
 from .loops.resumable_loop import loop_notes
 from .resolve import STARTS, Plan, resolve
@@ -199,13 +199,19 @@ class SafeRunner(Runner):
         self._train_dataloader = with_loader_defaults(self._train_dataloader, training=True)
         return super().build_train_loop(loop)
 
-    def _without_leaks(self, loader: Any, train: Any, trained_on: list[str]) -> Any:
+    def _without_leaks(self, loader: Any, tested: Checkpoint | None = None) -> Any:
         """A loader's config, with its data set built, less what would flatter the model."""
         if not (isinstance(loader, dict) and isinstance(loader["dataset"], dict)):
             return loader
         dataset = DATASETS.build(loader["dataset"])
-        seen = {mark[:8] for mark in trained_on}
         model = unwrap_model(self)
+        if tested:
+            train = None
+            seen = {mark[:8] for mark in tested.trained_on}
+            seen -= score_by_blind_experts(model, dataset, tested)
+        else:
+            train = self.train_dataloader.dataset
+            seen = {mark[:8] for mark in self._lineage["inherited_fingerprint"]}
         kept, notes = on_first_rank(lambda: indices_to_score(model, dataset, train, seen))
         state_of(self).data_notes += notes
         if kept is not None:
@@ -215,16 +221,14 @@ class SafeRunner(Runner):
     @building_from_config()
     def build_val_loop(self, loop: Any) -> Any:
         if self._training:
-            train = self.train_dataloader.dataset
-            trained_on = self._lineage["inherited_fingerprint"]
-            self._val_dataloader = self._without_leaks(self._val_dataloader, train, trained_on)
+            self._val_dataloader = self._without_leaks(self._val_dataloader)
         return super().build_val_loop(loop)
 
     @building_from_config()
     def build_test_loop(self, loop: Any) -> Any:
         if self._load_from and not self._training:
-            trained_on = read_checkpoint(self._load_from).trained_on
-            self._test_dataloader = self._without_leaks(self._test_dataloader, None, trained_on)
+            tested = read_checkpoint(self._load_from)
+            self._test_dataloader = self._without_leaks(self._test_dataloader, tested)
         return super().build_test_loop(loop)
 
     build_optim_wrapper = building_from_config()(Runner.build_optim_wrapper)

@@ -1,5 +1,7 @@
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 
@@ -27,3 +29,20 @@ class Explanation:
         """The name, prediction and weight of everything weighed, a nested mixture included."""
         own = list(zip(self.names, self.predictions, self.weights, strict=True))
         return own + (self.mixture.parts() if self.mixture else [])
+
+
+def mean_explanation(explanations: Sequence[Explanation]) -> Explanation:
+    """Of heads that are built alike, part by part."""
+
+    def means(lists: Iterable[list[Tensor]]) -> list[Tensor]:
+        return [torch.stack(parts).mean(0) for parts in zip(*lists, strict=True)]
+
+    mixtures = [own.mixture for own in explanations if own.mixture]
+    return Explanation(
+        logits=torch.stack([own.logits for own in explanations]).mean(0),
+        predictions=means(own.predictions for own in explanations),
+        weights=means(own.weights for own in explanations),
+        names=explanations[0].names,
+        stage_weights=means(own.stage_weights for own in explanations),
+        mixture=mean_explanation(mixtures) if mixtures else None,
+    )

@@ -18,6 +18,7 @@ class Stopped(KeyboardInterrupt):
 
     def __init__(self, signal_number: int, message: str = "Stopped.") -> None:
         super().__init__(message)
+        self.signal = signal_number
         self.status = 128 + signal_number
 
 

@@ -1,42 +1,18 @@
-"""Choosing validation images, for data that has none, with related images on one side."""
+"""Holding out a fifth of the images for validation, as ``extend`` and ``distill`` do."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from mmseg_moe.utils.cache import text_digest
-
-from .likeness import numbered_series, source_names
+from .groups import Group, connected_groups, cut_into_photos, label_values, random_rank
+from .likeness import source_names
 from .sample_stats import SampleStats
 
 VAL_SHARE = 0.2
 MIN_SHARE = 0.12
 MAX_SHARE = 0.5
 Sides = Mapping[str, Sequence[str]]
-Group = list[int]
-
-
-def _groups(count: int, pairs: Sequence | np.ndarray) -> list[Group]:
-    edges = np.array(pairs, int).reshape(-1, 2)
-    graph = coo_array((np.ones(len(edges)), edges.T), shape=(count, count))
-    members = defaultdict(list)
-    for index, group in enumerate(connected_components(graph, directed=False)[1].tolist()):
-        members[group].append(index)
-    return list(members.values())
-
-
-def _random_rank(sources: Sequence[str], group: Group, seed: int) -> float:
-    """From 0 to 1, by the group's own name, so that other images do not move it."""
-    name = min((sources[index] for index in group), key=lambda name: (len(name), name))
-    return int(text_digest(seed, name)[:8], 16) / 16**8
-
-
-def _label_values(samples: Sequence[SampleStats], group: Group) -> set:
-    masks = (samples[index].mask for index in group)
-    return {value for mask in masks if mask for value in mask.names or mask.numbers or mask.colours}
 
 
 def _choose_groups(samples: Sequence[SampleStats], groups: list[Group]) -> set[int]:
@@ -46,7 +22,7 @@ def _choose_groups(samples: Sequence[SampleStats], groups: list[Group]) -> set[i
     """
     target = VAL_SHARE * len(samples)
     limit = max(1, MAX_SHARE * len(samples))
-    values = [_label_values(samples, group) for group in groups]
+    values = [label_values(samples, group) for group in groups]
     totals = Counter(value for own in values for value in own)
     in_training = totals.copy()
     held: set[int] = set()
@@ -78,23 +54,6 @@ def _choose_groups(samples: Sequence[SampleStats], groups: list[Group]) -> set[i
     return held
 
 
-def _cut_into_photos(samples: Sequence[SampleStats], sources: Sequence[str]) -> list[Group]:
-    """Each photo with its copies, from the ends of the numbered series towards their starts."""
-    first_with: dict[str, int] = {}
-    pairs = [
-        (index, first_with.setdefault(mark, index))
-        for index, stats in enumerate(samples)
-        for mark in (sources[index], stats.digest)
-    ]
-    distance_from_end = {
-        name: (place + 0.5) / len(series)
-        for series in numbered_series(sources)
-        for place, name in enumerate(reversed(series))
-    }
-    photos = _groups(len(samples), pairs)
-    return sorted(photos, key=lambda photo: distance_from_end[sources[photo[0]]])
-
-
 def hold_out(
     samples: Sequence[SampleStats], related: np.ndarray, seed: int, sides: Sides | None
 ) -> set[int]:
@@ -105,20 +64,20 @@ def hold_out(
         sides: The names in ``train`` and in ``val`` of an earlier draw. They stay where they are.
     """
     sources = source_names(samples)
-    groups = _groups(len(samples), related)
+    groups = connected_groups(len(samples), related)
     side_of = {name: side for side, names in (sides or {}).items() for name in names}
     earlier = [side_of.get(stats.sample.name) for stats in samples]
     if {"train", "val"} <= set(earlier):
         held = {index for index, side in enumerate(earlier) if side == "val"}
         for group in groups:
             settled = {earlier[index] for index in group} - {None}
-            is_drawn = not settled and _random_rank(sources, group, seed) < VAL_SHARE
+            is_drawn = not settled and random_rank(sources, group, seed) < VAL_SHARE
             if is_drawn or settled == {"val"}:
                 held.update(group)
         return held
 
-    groups.sort(key=lambda group: _random_rank(sources, group, seed))
+    groups.sort(key=lambda group: random_rank(sources, group, seed))
     held = _choose_groups(samples, groups)
     if len(held) < MIN_SHARE * len(samples):  # most images are related, as from a fixed camera
-        held = _choose_groups(samples, _cut_into_photos(samples, sources))
+        held = _choose_groups(samples, cut_into_photos(samples, sources))
     return held or {len(samples) - 1}

@@ -22,6 +22,7 @@ from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import atomic_write, remove_partial_files
 
 from ..first_rank import on_first_rank
+from ..loops import CrossValidationLoop
 from ..run_state import state_of
 from ..swap_weights import using_weights
 from ..unwrap import unwrap_model
@@ -154,7 +155,8 @@ class AtomicCheckpointHook(CheckpointHook):
             remove_partial_files(self.out_dir)
         # A resumed run asks the files, which are right whenever the run was killed.
         self._best: dict[str, float] = {}
-        if earlier and runner.val_loop:
+        # A cross-validation scores other weights than the run's, and so cannot choose among them.
+        if earlier and runner.val_loop and not isinstance(runner.val_loop, CrossValidationLoop):
             for path in reversed(on_first_rank(lambda: best_checkpoints(self.out_dir))):
                 for key, score in _current_scores(runner, path).items():
                     if path.name.startswith(_best_prefix(key)):

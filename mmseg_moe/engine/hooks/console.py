@@ -8,7 +8,7 @@ import torch
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_moe.datasets.wrappers import describe_split
+from mmseg_moe.datasets.wrappers import describe_split, scores_out_of_fold
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import Progress, say, say_table, some
 
@@ -45,11 +45,12 @@ def plan_rows(runner: Runner) -> list[tuple[str, str]]:
         for d in dataset_configs(plan.cfg, ("train",))
     ]
     classes = getattr(data, "metainfo", {}).get("classes") or ()
-    val = (
-        f"{len(runner.val_dataloader.dataset)} for validation"
-        if runner.val_loop
-        else "no validation"
-    )
+    val = "no validation"
+    if runner.val_loop:
+        scored = runner.val_dataloader.dataset
+        val = f"{len(scored)} for validation"
+        if scores_out_of_fold(scored):
+            val = f"and {len(scored)} of them for validation, in folds"
     start = "the config's initial weights"
     if plan.earlier:
         start = f"resuming {plan.earlier.path}"

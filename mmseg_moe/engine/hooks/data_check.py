@@ -16,6 +16,7 @@ from mmseg_moe.utils.errors import InputError
 
 from ..check_data import check_data
 from ..first_rank import on_first_rank
+from ..loops import CrossValidationLoop
 from ..run_state import state_of
 from ..unwrap import unwrap_model
 
@@ -46,6 +47,7 @@ class _Findings(NamedTuple):
     fingerprint: list[str]
     val_digest: str
     held_out: list[str]
+    folds: dict[str, int]
 
 
 def _check_loops(runner: Runner) -> _Findings:
@@ -69,7 +71,12 @@ def _check_loops(runner: Runner) -> _Findings:
     for result in results["val"]:
         if result.index:
             held_out += result.index.splits["val"] + result.index.splits["test"]
-    return _Findings(notes, marks, text_digest(val), sorted({s.digest[:8] for s in held_out}))
+    folds = {}
+    if not isinstance(loops["val"], CrossValidationLoop):  # or else no expert is blind
+        for index in (result.index for result in results["val"] if result.index):
+            folds.update(index.folds_by_digest())
+    held_marks = sorted({stats.digest[:8] for stats in held_out})
+    return _Findings(notes, marks, text_digest(val), held_marks, folds)
 
 
 @HOOKS.register_module()
@@ -85,6 +92,7 @@ class DataCheckHook(Hook):
         state.val_digest = findings.val_digest
         state.checkpoint_meta["data_fingerprint"] = findings.fingerprint
         state.checkpoint_meta["held_out_fingerprint"] = findings.held_out
+        state.checkpoint_meta["folds"] = findings.folds
         state.data_notes = list(dict.fromkeys(findings.notes + state.data_notes))
         runner.logger.info("\n".join(["The data is checked.", *state.data_notes]))
         say_notes(state.data_notes)

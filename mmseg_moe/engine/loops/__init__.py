@@ -1,6 +1,7 @@
 """Training, validation and test loops."""
 
 from .batched_loops import BatchedTestLoop, BatchedValLoop
+from .cross_validation_loop import CrossValidationLoop
 from .fast_loop import FastTrainLoop
 from .resumable_loop import ResumableTrainLoop
 from .stored_feature_loop import StoredFeatureLoop
@@ -8,6 +9,7 @@ from .stored_feature_loop import StoredFeatureLoop
 __all__ = [
     "BatchedTestLoop",
     "BatchedValLoop",
+    "CrossValidationLoop",
     "FastTrainLoop",
     "ResumableTrainLoop",
     "StoredFeatureLoop",

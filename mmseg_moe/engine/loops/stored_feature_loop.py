@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from mmengine.dataset import Compose
 from mmengine.device import get_device
 from mmengine.structures import PixelData
 from mmseg.registry import LOOPS
@@ -21,6 +22,7 @@ from mmseg_moe.checkpoint.formats import state_digest
 from mmseg_moe.datasets import Relight
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX, count_codes
 from mmseg_moe.datasets.transforms.fit_scale import place_on_class
+from mmseg_moe.datasets.wrappers import inner_datasets
 from mmseg_moe.evaluation.doubtful_labels import RegionFeatures
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
@@ -46,6 +48,7 @@ class AugmentedCopy(NamedTuple):
     key: str
     features_key: str
     path: str
+    fold: int | None
     grid: tuple[int, int]
     classes: list[int]
 
@@ -75,6 +78,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
         crop: A crop's side, in patches.
         on_object: How often a crop is placed on a class drawn at random, however rare.
         relight: The strength of ``Relight`` on each crop's pixels.
+        first_pipeline: Makes each image's first view, in place of the data set's pipeline. A view
+            that is exactly what validation sees saves the backbone a pass.
     """
 
     def __init__(
@@ -86,6 +91,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
         crop: int = 16,
         on_object: float = 0.0,
         relight: float = 1.0,
+        first_pipeline: Sequence[dict] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(runner, dataloader, **kwargs)
@@ -99,6 +105,10 @@ class StoredFeatureLoop(ResumableTrainLoop):
         self.crop = crop
         self.on_object = on_object
         self.relight = Relight(relight)
+        self.first_pipeline = first_pipeline and Compose(first_pipeline)
+        self.folds: dict[str, int] = {}
+        for member in inner_datasets(self.dataset):
+            self.folds.update(getattr(member, "folds", {}))
         self.mirrors = any(
             step["type"] == "RandomFlip"
             and step.get("prob")
@@ -113,9 +123,13 @@ class StoredFeatureLoop(ResumableTrainLoop):
     def _source(self, number: int) -> tuple[str, dict[str, Tensor]]:
         turn, place = divmod(number, len(self.dataset))
         index = int(self._order[place])
-        path = self.dataset.get_data_info(index)["img_path"]
+        info = self.dataset.get_data_info(index)
+        path = info["img_path"]
         with _seeded(int(text_digest(self._seed, os.path.basename(path), turn)[:8], 16)):
-            item = self.dataset[index]
+            if turn == 0 and self.first_pipeline:
+                item = self.first_pipeline(info)
+            else:
+                item = self.dataset[index]
         image = item["inputs"]
         labels = item["data_samples"].gt_sem_seg.data[0]
         if image.shape[1] % PATCH or image.shape[2] % PATCH:
@@ -147,7 +161,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
     def _prepare(self, number: int) -> AugmentedCopy:
         path, source = self._source(number)
         key = content_key("view", *source.values())
-        features_key = content_key(self._identity, source["image"])
+        features_key = content_key(self._identity, self._normalised(source["image"]))
         self._stored(key, lambda: source)
         entry = self._stored(features_key, lambda: self._features(source["image"]))
         for used in (key, features_key):
@@ -159,7 +173,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
             self.regions.add(number, path, centres, entry["features0"][:, :, -width:])
         grid = labels.shape[0] // PATCH, labels.shape[1] // PATCH
         classes = [int(c) for c in count_codes(labels)[0] if c != IGNORE_INDEX]
-        return AugmentedCopy(number, key, features_key, path, grid, classes)
+        return AugmentedCopy(number, key, features_key, path, self.folds.get(path), grid, classes)
 
     def picture(self, number: int) -> tuple[Tensor, np.ndarray]:
         """A view's image as the pipeline packs it, and its labels."""
@@ -218,7 +232,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
             "inputs": [torch.from_numpy(image).permute(2, 0, 1) for image in relit],
             "data_samples": [
                 SegDataSample(
-                    gt_sem_seg=PixelData(data=own[None].long()), metainfo={"img_path": view.path}
+                    gt_sem_seg=PixelData(data=own[None].long()),
+                    metainfo={"img_path": view.path, "fold": view.fold},
                 )
                 for own, (view, _) in zip(labels, picks, strict=True)
             ],
@@ -232,10 +247,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
         networks = [
             (state_digest(network.state_dict()), network.blocks) for network in self.networks
         ]
-        scale = self._normalised(
-            torch.arange(float(self._source(0)[1]["image"].shape[2]))[None, None]
-        )
-        self._identity = text_digest(networks, scale.tolist())
+        self._identity = text_digest(networks)
         self.store = FeatureStore()
         return self._rounds(range(runner.rank, self.views, runner.world_size))
 
@@ -282,9 +294,12 @@ class StoredFeatureLoop(ResumableTrainLoop):
 
     @contextmanager
     def validating(self) -> Iterator[None]:
-        """In fp32, like `test`. Later validations then cost only the head."""
+        """The backbone runs once on an image, in fp32 like `test`, unless it is a stored view."""
 
         def remembered(number: int, image: Tensor) -> Tensor:
+            view = self.store.get(content_key(self._identity, image))
+            if view:
+                return view[f"features{number}"][:][None].to(image.device, image.dtype)
             key = content_key(f"{self._identity} {number}", image)
             entry = self._stored(key, lambda: {"features": self.networks[number].compute(image)})
             return entry["features"][:].to(image.device)

@@ -14,7 +14,7 @@ from .runs import FinishedRun
 
 METRICS = ("mIoU", "aAcc", "mAcc", "fwIoU")
 _SETTINGS = re.compile(r"model|optim_wrapper|param_scheduler|train_cfg|train_dataloader|randomness")
-_INCIDENTAL = re.compile(r"\.(sides|metainfo|mask_values|class_list|keep_logits)\b")
+_INCIDENTAL = re.compile(r"\.(sides|folds|metainfo|mask_values|class_list|keep_logits)\b")
 Row = dict[str, str | float | None]
 
 

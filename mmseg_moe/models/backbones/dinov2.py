@@ -122,6 +122,8 @@ class DINOv2(BaseModule):
         join_blocks: Give one map instead, of the blocks' outputs joined.
         detail_channels: Join them, and give first a map this wide at stride 4, from a few
             convolutions that learn on all of the image's bands.
+        detail_copies: How many separate sets of those convolutions there are. Their maps are
+            joined, for a ``FoldExpertsHead`` to share out.
         drop_channels: In training, the share of the blocks' channels that is dropped.
         init_cfg: ``None`` leaves the weights random.
         in_channels: The image's bands.
@@ -146,6 +148,7 @@ class DINOv2(BaseModule):
         in_channels: int = 3,
         join_blocks: bool = False,
         detail_channels: int | None = None,
+        detail_copies: int = 1,
         drop_channels: float = 0.0,
         init_cfg: Any = AUTO,
     ) -> None:
@@ -171,13 +174,12 @@ class DINOv2(BaseModule):
         self.join_blocks = join_blocks
         self.detail = None
         if detail_channels:
-            widths = in_channels, *[detail_channels] * 3
-            layers = zip(widths, widths[1:], (2, 2, 1), strict=False)
+            width = detail_channels * detail_copies
+            shared = {"kernel_size": 3, "padding": 1, "norm_cfg": {"type": "BN"}}
             self.detail = nn.Sequential(
-                *(
-                    ConvModule(a, b, 3, stride, 1, norm_cfg={"type": "BN"})
-                    for a, b, stride in layers
-                )
+                ConvModule(in_channels, width, stride=2, **shared),
+                ConvModule(width, width, stride=2, groups=detail_copies, **shared),
+                ConvModule(width, width, groups=detail_copies, **shared),
             )
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:

@@ -1,6 +1,7 @@
 from .ahfa import AHFAHead
 from .base import ExplainableHead
 from .extended import ExtendedHead
+from .fold_experts import FoldExpertsHead
 from .mediated import MediatedHead
 from .moe_sp import MoESPHead
 from .moe_sp_plus import MoESPPlusHead
@@ -10,6 +11,7 @@ __all__ = [
     "AHFAHead",
     "ExplainableHead",
     "ExtendedHead",
+    "FoldExpertsHead",
     "MediatedHead",
     "MoESPHead",
     "MoESPPlusHead",

@@ -18,6 +18,7 @@ from mmseg_moe.ops import banded_logits as rows
 from mmseg_moe.ops.batching import map_in_batches
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 
+from ..decode_heads import FoldExpertsHead
 from ..losses.decode import decode_losses
 from .data_preprocessor import LeanPreProcessor
 
@@ -136,6 +137,12 @@ class LeanEncoderDecoder(EncoderDecoder):
             inputs = torch.cat([images[index] for index in indices])
             return self(inputs, [results[index] for index in indices], mode="predict")
 
+        def predict_out_of_fold(index: int) -> SegDataSample:
+            with self.decode_head.blind_to(results[index].get("fold")):
+                return predict([index])[0]
+
+        if isinstance(self.decode_head, FoldExpertsHead) and any("fold" in r for r in results):
+            return [predict_out_of_fold(index) for index in range(len(results))]
         return map_in_batches(predict, [image.shape[2:] for image in images], images[0].device)
 
     val_step = test_step
