@@ -17,6 +17,7 @@ EXPORTS = {
     "clothes": "clothes",
     "facades": "exports/coco_facades",
     "potholes": "exports/yolo_potholes",
+    "tiles": "tile_defects",
 }
 # The number of evenly spaced training frames, and a size. Validation is every third frame.
 CAMVID = {
@@ -27,7 +28,7 @@ CAMVID = {
 FOUR = ("CamVid-20", "clothes", "facades", "potholes")
 
 
-def _save(folder: Path, split: str, image: Path, labels: np.ndarray) -> None:
+def save_pair(folder: Path, split: str, image: Path, labels: np.ndarray) -> None:
     for kind in ("images", "masks"):
         (folder / kind / split).mkdir(parents=True, exist_ok=True)
     shutil.copyfile(image, folder / "images" / split / image.name)
@@ -41,7 +42,7 @@ def _write_camvid(camvid: Path, folder: Path, count: int, size: tuple[int, int] 
         for frame in frames:
             mask = Image.open(camvid / f"{split}annot" / f"{frame.stem}.png")
             labels = np.asarray(mask.resize(size or mask.size, Image.Resampling.NEAREST))
-            _save(folder, split, frame, np.where(labels == 11, np.uint8(IGNORE_INDEX), labels))
+            save_pair(folder, split, frame, np.where(labels == 11, np.uint8(IGNORE_INDEX), labels))
             if size:
                 large = Image.open(frame).resize(size, Image.Resampling.BICUBIC)
                 large.save(folder / "images" / split / frame.name, quality=95)
@@ -74,6 +75,6 @@ def with_only(source: Path, names: Sequence[str], folder: Path) -> Path:
         table[[map_classes(data).classes.index(name) for name in names]] = np.arange(len(names)) + 1
         for split in ("train", "val"):
             for image, labels in labelled(data, split):
-                _save(folder, split, image, table[labels])
+                save_pair(folder, split, image, table[labels])
         (folder / "classes.txt").write_text("\n".join(["background", *names]))
     return folder

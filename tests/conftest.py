@@ -20,7 +20,7 @@ from support import block_folder, plan_as_on, tiny_config, tiny_dinov2, train
 from mmseg_moe.autoconfig import speed
 from mmseg_moe.datasets.synthetic import write_scenes
 
-FIXED_SPEED = speed.Speed(0.06, 0.15, 0.04, 384)
+FIXED_SPEED = speed.Speed(0.06, 0.15, 0.02, 0.04, 384)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -50,6 +50,9 @@ HEADS = {
         skip_channels=8,
         reduce_channels=8,
     ),
+    "folds": dict(
+        type="FoldExpertsHead", folds=2, in_channels=[2, 16], in_index=[0, 2], skip_channels=8
+    ),
     "mediated": dict(type="MediatedHead", in_channels=16, in_index=2, late_channels=8),
     "unlike": dict(type="UnlikeExpertsHead", gate="prediction"),
     "extended": dict(type="ExtendedHead"),

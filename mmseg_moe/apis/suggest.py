@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from mmseg_moe.datasets.analysis.sample_stats import THUMBNAIL, SampleStats, read_sample_stats
+from mmseg_moe.datasets.analysis.sample_stats import SampleStats, read_sample_stats
 from mmseg_moe.datasets.io.file_listing import list_files
-from mmseg_moe.datasets.io.masks import count_codes
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import note_about
 from mmseg_moe.datasets.samples import Sample
 from mmseg_moe.inference.file_names import find_inputs, is_video, output_stems
 from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.inference.photo_choice import choose_photos, describe_photo
 from mmseg_moe.inference.polygons import write_labelme
 from mmseg_moe.inference.prediction import Prediction
 from mmseg_moe.inference.predictor import Predictor
@@ -48,7 +48,7 @@ def suggest(
         doubts, descriptors, candidates = _describe(predictor, candidates)
         if not candidates:
             raise InputError("There is no photo that the model has not trained on, or been given")
-        chosen = [candidates[number] for number in pick(doubts, descriptors, count)]
+        chosen = [candidates[number] for number in choose_photos(doubts, descriptors, count)]
         stems = output_stems(names)
         files = [Path(stats.sample.image) for stats in chosen]
         return _write_all(predictor, {file: "_".join(stems[file].parts) for file in files}, folder)
@@ -79,11 +79,8 @@ def _describe(
     progress = Progress("Predicting", len(photos))
 
     def keep(stats: SampleStats, raster: Raster, prediction: Prediction) -> None:
-        labels, pixels = count_codes(prediction.labels)
-        shares = np.bincount(labels, pixels / pixels.sum(), 256)[: len(predictor.classes)]
-        look = stats.thumbnail.reshape(8, THUMBNAIL // 8, 8, -1).mean((1, 3)).ravel()
-        look -= look.mean()
-        descriptors.append([*np.sqrt(shares), *(0.5 * look / max(np.linalg.norm(look), 1e-6))])
+        classes = len(predictor.classes)
+        descriptors.append(describe_photo(prediction.labels, stats.thumbnail, classes))
         doubts.append(1 - prediction.mean_confidence())
         described.append(stats)
 
@@ -96,19 +93,6 @@ def _describe(
     stream(predictor, jobs, report)
     progress.close()
     return np.array(doubts), np.array(descriptors), described
-
-
-def pick(doubts: np.ndarray, descriptors: np.ndarray, count: int) -> list[int]:
-    """Each in turn has the largest product of its doubt and its distance from those before it."""
-    distances = np.full(len(doubts), 1e6)
-    chosen: list[int] = []
-    for _ in range(min(count, len(doubts))):
-        worth = doubts * distances
-        worth[chosen] = -1
-        chosen.append(int(worth.argmax()))
-        to_last = np.linalg.norm(descriptors - descriptors[chosen[-1]], axis=1)
-        distances = np.minimum(distances, to_last)
-    return chosen
 
 
 def _write_all(predictor: Predictor, names: dict[Path, str], folder: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.runner import Runner
 
 from mmseg_moe.autoconfig.builder import build_config, concatenated
@@ -22,7 +23,7 @@ from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
 from mmseg_moe.datasets.analysis.folds import FoldNames
 from mmseg_moe.datasets.bands import odd_images
-from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
 from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan, scan_more
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.engine.first_rank import on_first_rank
@@ -31,7 +32,7 @@ from mmseg_moe.engine.resume import find_resume_state
 from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.engine.work_dir import claim_work_dir
-from mmseg_moe.utils.console import say_notes
+from mmseg_moe.utils.console import say_notes, some
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
 
@@ -92,6 +93,7 @@ def config_for_data(args: RunArgs) -> dict:
     spec = _model_spec(args)
     index = scan_for_training(args, folds=())
     class_map = map_classes(index)
+    index.notes += _note_classes_in_one_fold(index, class_map)
     say_notes(index.summary() + index.notes)
     more = [_scan_more(folder, args.data_options) for folder in args.more_data]
     more_maps = [join_classes(index, class_map, own) for own in more]
@@ -110,6 +112,21 @@ def config_for_data(args: RunArgs) -> dict:
         datasets = [more_dataset(config, *pair) for pair in pairs]
         loader["dataset"] = concatenated(loader["dataset"], *datasets)
     return config
+
+
+def _note_classes_in_one_fold(index: DatasetIndex, class_map: ClassMap) -> list[str]:
+    if not index.folds:
+        return []
+    pixels = class_map.areas_and_outlines(index.splits["train"])[0]
+    folds = np.array([index.folds[stats.sample.image] for stats in index.splits["train"]])
+    columns = zip(class_map.classes, pixels.T, strict=True)
+    lone = [name for name, own in columns if len(set(folds[own > 0])) == 1]
+    if not lone:
+        return []
+    return [
+        f"Only one fold has {some(lone, 8)}. The model learns such a class, but scores 0 on it "
+        "until it is labelled in another image"
+    ]
 
 
 def _scan_more(folder: str, options: DataOptions) -> DatasetIndex:

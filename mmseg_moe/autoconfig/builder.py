@@ -33,6 +33,7 @@ class TrainingSetup:
         test_steps: How an image is resized for prediction.
         reasons: Each choice in words, for the user.
         overrides: Any further settings.
+        validates_on_views: See ``Workload``.
     """
 
     base: str
@@ -46,6 +47,7 @@ class TrainingSetup:
     test_steps: list[dict]
     reasons: dict[str, str]
     overrides: dict = field(default_factory=dict)
+    validates_on_views: bool = False
 
     @property
     def relight_strength(self) -> float:
@@ -87,7 +89,7 @@ def _pipelines(index: DatasetIndex, setup: TrainingSetup) -> dict[str, list[dict
         "scoring_pipeline": [mmseg_loader, *test],
         "tta_pipeline": tta_pipeline([*load, *setup.test_steps]),
     }
-    if index.folds and setup.stores_features and not window:
+    if setup.validates_on_views:
         pipelines["first_pipeline"] = [*load, LOAD_MASK, *setup.test_steps, PACK]
     return pipelines
 

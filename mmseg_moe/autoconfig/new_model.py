@@ -178,4 +178,5 @@ def setup_new_model(
             "Budget": budget.describe(minutes),
         },
         overrides=overrides,
+        validates_on_views=work.validates_on_views(scale),
     )

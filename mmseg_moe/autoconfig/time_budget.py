@@ -65,6 +65,13 @@ class Workload:
         """One image stands in where there is no validation, to keep the estimates simple."""
         return self.index.scored[: self.max_validated] or self.index.samples[:1]
 
+    def validates_on_views(self, scale: Scale) -> bool:
+        """Whether each image's first stored view can be just what validation sees."""
+        if not (self.index.folds and self.stores_features) or self.cross_validates:
+            return False
+        longest = max(max(scale.size_for(*stats.size)) for stats in self.index.splits["train"])
+        return longest <= (scale.window or math.inf)
+
     @property
     def megapixels(self) -> float:
         return _megapixels(self.index.splits["train"])
@@ -140,8 +147,8 @@ def _validation_seconds(work: Workload, scale: Scale, speed: Speed, validations:
     scoring = (READ_SECONDS_PER_MEGAPIXEL + 0.03 + 0.002 * work.classes) * _megapixels(work.val)
     if not work.stores_features:
         passes = validations
-    elif work.index.folds and not (scale.window or work.cross_validates):
-        passes = 0  # each image is a stored view
+    elif work.validates_on_views(scale):
+        passes = 0
     else:
         passes = 1
     predicting = passes * speed.predicting(pixels)

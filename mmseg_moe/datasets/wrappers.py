@@ -7,6 +7,7 @@ from typing import Any
 from mmengine.dataset import BaseDataset
 
 SPLIT_NAMES = {"train": "training", "val": "validation"}
+OUT_OF_FOLD = "the training images, each by a model that never saw it"
 
 
 def inner_datasets(dataset: Any) -> Iterator[BaseDataset]:
@@ -29,7 +30,7 @@ def describe_split(dataset: Any) -> str:
     for member in inner_datasets(dataset):
         split = getattr(member, "split", None)
         if scores_out_of_fold(member):
-            names.append("the training images, each by a model that never saw it")
+            names.append(OUT_OF_FOLD)
         elif split:
             names.append(
                 "all the data" if split == "all" else f"the {SPLIT_NAMES.get(split, split)} split"

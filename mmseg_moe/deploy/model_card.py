@@ -51,8 +51,8 @@ def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | N
         )
         where = _text(meta.get("scored_on", "validation"))
         scores = (
-            f"On {where} ({meta['scored_images']} images), which also chose the "
-            f"checkpoint: {figures}."
+            f"On {where} ({meta['scored_images']} images): {figures}. Where a run validates "
+            "more than once, those images also choose its checkpoint."
         )
     terms = [
         _text(

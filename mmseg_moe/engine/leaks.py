@@ -12,6 +12,7 @@ from mmseg_moe.datasets.analysis.copies import find_copies
 from mmseg_moe.datasets.analysis.likeness import RELATED, similar_pairs
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
 from mmseg_moe.datasets.problems import note_about
+from mmseg_moe.datasets.wrappers import OUT_OF_FOLD
 from mmseg_moe.models import FoldExpertsHead
 
 from .check_data import check_data
@@ -74,6 +75,18 @@ def score_by_blind_experts(model: nn.Module, dataset: Any, checkpoint: Checkpoin
         folds.pop(mark[:8], None)
     dataset.folds = {s.sample.image: folds[s.digest[:8]] for s in samples if s.digest[:8] in folds}
     return set(folds)
+
+
+def note_on_true_score(dataset: Any, checkpoint: Checkpoint) -> list[str]:
+    """For a test on images that a cross-validated model has all trained on."""
+    score = checkpoint.meta.get("scores", {}).get("mIoU")
+    is_known = checkpoint.meta.get("scored_on") == OUT_OF_FOLD and score is not None
+    if not (is_known and isinstance(dataset, LabelledFolder)) or dataset.folds:
+        return []
+    trained_on = {mark[:8] for mark in checkpoint.trained_on}
+    if any(stats.digest[:8] not in trained_on for stats in dataset.read_samples()[0]):
+        return []
+    return [f"For new images, expect less: its cross-validation gave mIoU {score:.2f}"]
 
 
 def indices_to_score(

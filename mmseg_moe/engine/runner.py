@@ -33,7 +33,7 @@ from .first_rank import on_first_rank
 from .hooks.checkpoint import write_checkpoint
 from .hooks.interrupt import saving_on_signals
 from .hooks.stages import read_end_of_stage_one
-from .leaks import indices_to_score, score_by_blind_experts
+from .leaks import indices_to_score, note_on_true_score, score_by_blind_experts
 from .loader_defaults import with_loader_defaults
 from .loops.resumable_loop import loop_notes
 from .resolve import STARTS, Plan, resolve
@@ -213,6 +213,8 @@ class SafeRunner(Runner):
             train = self.train_dataloader.dataset
             seen = {mark[:8] for mark in self._lineage["inherited_fingerprint"]}
         kept, notes = on_first_rank(lambda: indices_to_score(model, dataset, train, seen))
+        if tested:
+            notes += note_on_true_score(dataset, tested)
         state_of(self).data_notes += notes
         if kept is not None:
             dataset.get_subset_(kept)

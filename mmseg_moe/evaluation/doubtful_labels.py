@@ -1,6 +1,6 @@
 """Labels that are probably wrong, each judged against the other images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ from torch import Tensor
 
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
+CONTRADICTED_SHARE = 0.7
+MAX_USUAL_RATE = 0.2
 MIN_PATCHES = 8
 MAX_REGIONS = 6000
 MIN_PEERS = 3
@@ -17,42 +19,68 @@ MIN_MARGIN = 0.15
 
 
 class DoubtfulLabel(NamedTuple):
-    """In image ``number``, what is labelled ``label`` looks like ``likelier``."""
+    """In image ``number``, what is labelled ``label`` looks like ``likelier``.
+
+    ``box`` is the place, as in ``REGION``, where it is known.
+    """
 
     strength: float
     number: int
     label: int
     likelier: int
+    box: list[int] | None = None
 
 
-def from_predictions(confusions: Sequence[np.ndarray]) -> list[DoubtfulLabel]:
-    """A class that is mostly taken for another in one image, and seldom is elsewhere.
+def _surprises(regions: Sequence[np.ndarray]) -> Iterator[tuple[float, int, np.void]]:
+    """The regions that the other map contradicts, where it seldom does so to their peers.
+
+    Peers are the other regions of that class, from an eighth of the size to twice the size.
+    """
+    numbers = np.repeat(np.arange(len(regions)), [len(own) for own in regions])
+    every = np.concatenate(regions)
+    for label in np.unique(every["label"]):
+        order = np.flatnonzero(every["label"] == label)
+        order = order[np.argsort(every["pixels"][order])]
+        pixels = every["pixels"][order].astype(float)
+        is_contradicted = every["rival_pixels"][order] > CONTRADICTED_SHARE * pixels
+        so_far = np.concatenate([[0], is_contradicted.cumsum()])
+        for place in np.flatnonzero(is_contradicted):
+            first, end = np.searchsorted(pixels, [pixels[place] / 8, pixels[place] * 2])
+            # The region itself counts as half of one, so that few peers are no proof.
+            rate = (so_far[end] - so_far[first] - 0.5) / (end - first)
+            if rate < MAX_USUAL_RATE:
+                strength = float(-np.log(rate) * np.log(pixels[place]))
+                yield strength, int(numbers[order[place]]), every[order[place]]
+
+
+def from_predictions(
+    labelled: Sequence[np.ndarray], predicted: Sequence[np.ndarray]
+) -> list[DoubtfulLabel]:
+    """Each image's most doubtful region, if it has one, from the most doubtful down.
+
+    A labelled region may have the wrong class, and a predicted one may have been left unlabelled.
 
     Args:
-        confusions: For each image, rows of a label, a prediction and their pixels.
+        labelled, predicted: Each image's regions, by a model that has not trained on it.
     """
-    classes = 1 + max((int(rows[:, :2].max()) for rows in confusions if len(rows)), default=0)
-    totals = np.zeros((classes, classes))
-    for rows in confusions:
-        totals[rows[:, 0], rows[:, 1]] += rows[:, 2]
-    doubts = []
-    for number, rows in enumerate(confusions):
-        for label, guess, pixels in rows[
-            (rows[:, 0] != rows[:, 1]) & (rows[:, 2] > 0.005 * rows[:, 2].sum())
-        ]:
-            own = rows[rows[:, 0] == label]
-            elsewhere = totals[label].sum() - own[:, 2].sum()
-            right_elsewhere = totals[label, label] - own[own[:, 1] == label, 2].sum()
-            if pixels > 0.6 * own[:, 2].sum() and right_elsewhere > 0.7 * elsewhere > 0:
-                doubts.append(
-                    DoubtfulLabel(float(pixels / rows[:, 2].sum()), number, int(label), int(guess))
-                )
-    return sorted(doubts, reverse=True)
+    doubts = [
+        DoubtfulLabel(strength, number, int(r["label"]), int(r["rival"]), r["box"].tolist())
+        for strength, number, r in _surprises(labelled)
+    ]
+    doubts += [
+        DoubtfulLabel(strength, number, int(r["rival"]), int(r["label"]), r["box"].tolist())
+        for strength, number, r in _surprises(predicted)
+    ]
+    strongest = {doubt.number: doubt for doubt in sorted(doubts)}
+    return sorted(strongest.values(), reverse=True)
 
 
 class RegionFeatures:
-    """For training images, whose labels a head learns by heart: a frozen backbone's mean feature
-    for each class of each image, against the most alike in other images."""
+    """For training images that are in no fold, whose labels a head learns by heart.
+
+    It compares a frozen backbone's mean feature for each class of each image with the most alike
+    in other images.
+    """
 
     def __init__(self) -> None:
         self.paths: dict[int, str] = {}

@@ -13,7 +13,7 @@ from support import block_folder, blocks, cli, save
 
 from mmseg_moe import load_model
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.evaluation.doubtful_labels import RegionFeatures, from_predictions
+from mmseg_moe.evaluation.doubtful_labels import RegionFeatures
 
 COLOURS = ("background", "red", "green", "blue", "yellow")
 
@@ -84,9 +84,7 @@ def test_names_stay_text_in_the_report():
     )
 
 
-def test_a_wrong_label_stands_out():
-    right, wrong = np.array([[0, 0, 80], [1, 1, 18], [1, 0, 2]]), np.array([[0, 0, 80], [1, 2, 20]])
-    assert [doubt[1:] for doubt in from_predictions([right, right, wrong])] == [(2, 1, 2)]
+def test_a_wrong_training_label_stands_out():
     regions, looks = RegionFeatures(), torch.randn(3, 32)
     for number in range(8):
         labels = np.arange(30) % 3

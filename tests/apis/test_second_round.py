@@ -17,9 +17,9 @@ from support import block_folder, blocks, cli, run, save, scanned
 
 import mmseg_moe
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.apis.suggest import pick
 from mmseg_moe.autoconfig.more_data import join_classes
 from mmseg_moe.datasets.class_mapping import map_classes
+from mmseg_moe.inference.photo_choice import choose_photos
 from mmseg_moe.inference.polygons import write_labelme
 from mmseg_moe.inference.prediction import Prediction
 from mmseg_moe.inference.results_table import ResultsTable
@@ -61,9 +61,10 @@ def test_a_table_with_other_columns_is_left_alone():
 
 
 def test_picks_are_unsure_and_unlike_each_other():
-    descriptors = np.array([[0.0], [0.01], [1.0], [2.0]])
-    assert pick(np.array([0.9, 0.8, 0.3, 0.01]), descriptors, 2) == [0, 2]
-    assert sorted(pick(np.zeros(4), 0 * descriptors, 9)) == [0, 1, 2, 3]
+    descriptors = np.array([[0.0], [0.01], [0.02], [1.0], [1.01], [-1.0]])
+    doubts = np.array([0.9, 0.9, 0.9, 0.4, 0.3, 0.01])
+    assert choose_photos(doubts, descriptors, 2) == [2, 3]
+    assert sorted(choose_photos(0 * doubts, 0 * descriptors, 9)) == [0, 1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("seed", range(4))

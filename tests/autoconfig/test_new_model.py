@@ -89,7 +89,7 @@ def slow_machine(monkeypatch):
     """A step takes a second for each million pixels."""
 
     def measure(model, batch, crop, device):
-        return speed.Speed(0.5, 0.5, batch * crop**2 / 1e6, 384)
+        return speed.Speed(0.5, 0.5, 0.06, batch * crop**2 / 1e6, 384)
 
     monkeypatch.setattr(speed, "_measure", measure)
     monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
@@ -194,7 +194,7 @@ def gpu_plan(monkeypatch):
         plan_as_on("cuda", monkeypatch)
         monkeypatch.setattr("mmseg_moe.autoconfig.model_specs.supports_bf16", lambda _: True)
         monkeypatch.setattr("torch.cuda.mem_get_info", lambda: (1e9 * gigabytes,) * 2)
-        monkeypatch.setattr(speed, "_measure", lambda *_: speed.Speed(0, 0.01, 0.025, 768))
+        monkeypatch.setattr(speed, "_measure", lambda *_: speed.Speed(0, 0.01, 0.01, 0.025, 768))
         monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
         return config_for(data, minutes=minutes)
 

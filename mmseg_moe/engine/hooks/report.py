@@ -15,7 +15,7 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import HOOKS
 
 from mmseg_moe.checkpoint.locate import best_checkpoints
-from mmseg_moe.datasets.wrappers import describe_split
+from mmseg_moe.datasets.wrappers import describe_split, scores_out_of_fold
 from mmseg_moe.evaluation.doubtful_labels import from_predictions
 from mmseg_moe.evaluation.report.metrics_file import detailed_metrics
 from mmseg_moe.evaluation.report.page import chart, class_tables, render
@@ -146,11 +146,26 @@ class ReportHook(LossReaderHook):
             return
         pictures = Pictures(dataset, scored)
         colours = [f"#{bytes(colour).hex()}" for colour in pictures.palette]
-        doubts = from_predictions([item.confusion for item in scored])[:MAX_CASES]
-        cases = [{**pictures.case(scored[doubt.number]), **doubt._asdict()} for doubt in doubts]
+        doubts = from_predictions(
+            [image.labelled for image in scored], [image.predicted for image in scored]
+        )
+        cases = [
+            {**pictures.case(scored[doubt.number], doubt.box), **doubt._asdict()}
+            for doubt in doubts[:MAX_CASES]
+        ]
         titles = {"loss": "Training loss", "mIoU": "Validation mIoU"}
         output = Output.beside(Path(runner.work_dir, "report.html"), source)
         metrics = detailed_metrics(scored, dataset.metainfo["classes"], pictures.root)
+        classes = dataset.metainfo["classes"]
+        metrics["doubtful_labels"] = [
+            {
+                "image": os.path.relpath(scored[doubt.number].path, pictures.root),
+                "labelled": classes[doubt.label],
+                "predicted": classes[doubt.likelier],
+                "box": doubt.box,
+            }
+            for doubt in doubts
+        ]
         self._write_json(runner, source, pictures, metrics, training)
         ious = {name: row["IoU"] for name, row in metrics["classes"].items() if row["pixels"]}
         by_error = sorted(scored, key=lambda image: -image.error)
@@ -166,7 +181,9 @@ class ReportHook(LossReaderHook):
             split=describe_split(dataset),
             count=len(scored),
             weights=weights_name,
-            chosen_here=training,
+            chosen_here=training and len(self.history["mIoU"]) > 1,
+            in_folds=scores_out_of_fold(dataset),
+            more_doubts=metrics["doubtful_labels"][MAX_CASES:],
             scores={key: value for key, value in self._scores.items() if key != "time"},
             notes=state_of(runner).data_notes,
             charts=[chart(titles[key], points) for key, points in self.history.items() if points],

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image, ImageDraw
 
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
@@ -24,10 +25,23 @@ from ..loops.stored_feature_loop import StoredFeatureLoop
 MAX_CASES = 6
 
 
-def _case(name: str, rgb: np.ndarray, maps: Sequence[np.ndarray], palette: list) -> dict:
+def _outlined(rgb: np.ndarray, box: Sequence[int]) -> np.ndarray:
+    picture = Image.fromarray(rgb)
+    left, top, right, bottom = box
+    for margin, colour in ((5, "black"), (3, "yellow")):
+        corners = left - margin, top - margin, right + margin, bottom + margin
+        ImageDraw.Draw(picture).rectangle(corners, outline=colour, width=2)
+    return np.asarray(picture)
+
+
+def _case(
+    name: str, rgb: np.ndarray, maps: Sequence[np.ndarray], palette: list, box: Sequence[int] = ()
+) -> dict:
     rgb = resize_image(rgb, maps[0].shape)
     grey = rgb.mean(2, keepdims=True).astype(np.uint8).repeat(3, 2)  # so colours match the legend
     pictures = [rgb, *(blend(grey, labels, [*palette, [0, 0, 0]]) for labels in maps)]
+    if box:
+        pictures = [_outlined(picture, box) for picture in pictures]
     captions = zip(("image", "labels", "prediction"), map(embedded, pictures), strict=False)
     return {
         "name": name,
@@ -58,12 +72,12 @@ class Pictures:
         except DataProblem:  # it came through a loader of the user's own
             return np.zeros((*item.size, 3), np.uint8)
 
-    def case(self, item: ScoredImage) -> dict:
+    def case(self, item: ScoredImage, box: Sequence[int] | None = None) -> dict:
+        """``box`` is a place to mark, in the image's own pixels."""
         name = os.path.relpath(item.path, self.root)
-        return {
-            **_case(name, self.image(item), list(item.maps()), self.palette),
-            "error": item.error,
-        }
+        reduced = [at * max(item.size) // max(item.full_size) for at in box or ()]
+        case = _case(name, self.image(item), list(item.maps()), self.palette, reduced)
+        return {**case, "error": item.error}
 
     def median_size(self) -> tuple[int, ...]:
         return sorted((item.full_size for item in self.scored), key=np.prod)[len(self.scored) // 2]

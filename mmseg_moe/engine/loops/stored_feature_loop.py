@@ -167,7 +167,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
         for used in (key, features_key):
             self.store.keep(used)
         labels = source["labels"].numpy()
-        if number < len(self.dataset):
+        if number < len(self.dataset) and path not in self.folds:
             width = self.networks[0].layernorm.weight.numel()
             centres = labels[PATCH // 2 :: PATCH, PATCH // 2 :: PATCH]
             self.regions.add(number, path, centres, entry["features0"][:, :, -width:])

@@ -8,6 +8,7 @@ import numpy as np
 from mmseg_moe.utils.files import file_digest
 
 from ..pixel_counts import per_class
+from ..regions import count_regions
 from .scored_image import ScoredImage
 
 RESAMPLES = 1000
@@ -55,6 +56,11 @@ def detailed_metrics(
             "recall": correct / labelled,
             "Dice": 2 * correct / (predicted + labelled),
         }
+    regions = count_regions(
+        np.concatenate([image.labelled for image in scored]),
+        np.concatenate([image.predicted for image in scored]),
+        len(classes),
+    )
     return {
         "mIoU": _rounded(_mean_iou(counts.sum(0))),
         "interval": mean_iou_interval(counts),
@@ -62,6 +68,7 @@ def detailed_metrics(
             name: {
                 **{key: _rounded(100 * column[index]) for key, column in columns.items()},
                 "pixels": int(labelled[index]),
+                "regions": {key: int(column[index]) for key, column in regions.items()},
             }
             for index, name in enumerate(classes)
         },

@@ -9,6 +9,8 @@ import numpy as np
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.transforms.resize import resize_labels
 
+from ..regions import Runs, find_regions
+
 PICTURE_SIDE = 360
 
 
@@ -23,29 +25,45 @@ def picture_size(height: int, width: int) -> tuple[int, int]:
 
 
 class ScoredImage(NamedTuple):
-    """``confusion`` has rows of a label, a prediction and their pixels."""
+    """One image's result.
+
+    Attributes:
+        confusion: Rows of a label, a prediction and their pixels.
+        size: That of the maps in ``packed``.
+        labelled, predicted: The regions of each map: see ``find_regions``.
+    """
 
     path: str
     confusion: np.ndarray
     size: tuple[int, int]
     packed: bytes
     full_size: tuple[int, ...]
+    labelled: np.ndarray
+    predicted: np.ndarray
 
     @classmethod
     def of(cls, sample: Any, classes: int, void: int) -> "ScoredImage":
         labels, guesses = (part.data[0].long() for part in (sample.gt_sem_seg, sample.pred_sem_seg))
         labels = labels.to(guesses.device)
         labels = labels.masked_fill(labels == void, classes)
-        counts = (
-            (labels * classes + guesses).flatten().bincount()[: classes * classes].cpu().numpy()
-        )
+        runs = Runs.of(labels, guesses)
+        counts = np.bincount(runs.labels * classes + runs.predictions, runs.lengths)
+        counts = counts[: classes * classes].astype(np.int64)
         pairs = np.flatnonzero(counts)
         size = picture_size(*labels.shape)
         small = np.stack([resize_labels(part.cpu().numpy(), size) for part in (labels, guesses)])
         small[small == classes] = max(IGNORE_INDEX, classes)
         confusion = np.stack([*np.divmod(pairs, classes), counts[pairs]], 1)
         packed = zlib.compress(small.astype(np.uint16).tobytes(), 1)
-        return cls(full_path(sample.img_path), confusion, size, packed, tuple(labels.shape))
+        return cls(
+            path=full_path(sample.img_path),
+            confusion=confusion,
+            size=size,
+            packed=packed,
+            full_size=tuple(labels.shape),
+            labelled=find_regions(runs, runs.labels, runs.predictions, classes),
+            predicted=find_regions(runs, runs.predictions, runs.labels, classes),
+        )
 
     def maps(self) -> np.ndarray:
         """The labels and the prediction, reduced."""
