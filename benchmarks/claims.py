@@ -1,112 +1,83 @@
 """The first paper's claims on CamVid. The same command resumes."""
 
-import argparse
-import re
-import statistics
-import warnings
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-import torch
 from mmengine import Config
-from mmengine.device import get_device
-from mmengine.registry import init_default_scope
-from mmseg.registry import MODELS
 
-from mmseg_moe.checkpoint import run_checkpoints
-from mmseg_moe.engine.runner import build_runner
+from mmseg_moe.apis.arguments import load_config
 
-from .claims_models import TWO_STAGE, study_config
-from .measure import hardware, seconds
 from .record import Record, fill_in, markdown
+from .runs import parser_with_folders, run_folder
+from .variants import compare_once, gain_cell, score_cell
 
-SEEDS = (0, 1, 2)
-
-
-def baseline_of(name: str) -> str:
-    return "FCN baseline" if name.startswith("FCN") else "DeepLab-ASPP baseline"
-
-
-class Study:
-    def __init__(self, record: Record, steps: int, data_root: str | None, work_dir: Path) -> None:
-        self.record = record
-        self.steps = steps
-        self.data_root = data_root
-        self.work_dir = work_dir
-
-    def _config(self, name: str, seed: int, label: str = "") -> Config:
-        cfg = study_config(name, self.data_root, self.steps)
-        folder = re.sub(r"[^\w.+]+", "_", f"{name} {label} {self.steps} {seed}")
-        cfg.update(work_dir=str(self.work_dir / folder), resume=True, log_level="ERROR")
-        cfg.randomness.seed = seed
-        cfg.train_cfg.val_begin = cfg.default_hooks.checkpoint.interval = self.steps + 1
-        cfg.default_hooks.gate_monitor = None
-        return cfg
-
-    def _stage_one(self, name: str, seed: int) -> str:
-        cfg = self._config(baseline_of(name), seed, "stage 1")
-        if not run_checkpoints(cfg.work_dir):
-            cfg.train_cfg.max_iters = self.steps // 2
-            cfg.param_scheduler.switch_at = 1.0
-            cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-            build_runner(cfg).train()
-        return cfg.work_dir
-
-    def _train(self, name: str, seed: int) -> dict:
-        cfg = self._config(name, seed)
-        cfg.stage_two_from = self._stage_one(name, seed)
-        runner = build_runner(cfg)
-        runner.train()
-        metrics = runner.val()
-        return {key: float(metrics[key]) for key in ("mIoU", "aAcc", "mAcc")}
-
-    def scores(self, name: str) -> list[float]:
-        once = partial(self.record.once, model=name, steps=self.steps)
-        return [once(partial(self._train, name, seed), seed=seed)["mIoU"] for seed in SEEDS]
-
-    def table(self) -> str:
-        costs = self.record.once(measure_costs, model="costs")
-        rows = []
-        for name in TWO_STAGE:
-            own = self.scores(name)
-            baseline = self.scores(baseline_of(name))
-            spread = f"{statistics.mean(own):.1f} ± {statistics.stdev(own):.1f}"
-            gains = ", ".join(f"{a - b:+.1f}" for a, b in zip(own, baseline, strict=True))
-            cost = costs["parameters"][name], costs["ms"][name]
-            rows.append([name, spread, *cost, "" if name == baseline_of(name) else gains])
-        return markdown(["Model", "val mIoU", "M parameters", "ms", "Gain by seed"], rows)
+MOE = "moe_spnet/r18_camvid"
+AHFA = "fcn_ahfa/r18_camvid"
+FAST_GATE = "Gate at ten times the rate"
+# Each family starts with its baseline. A model is a config, and the mode of its expert terms.
+FAMILIES: list[dict[str, tuple[str, str | None]]] = [
+    {
+        "DeepLab-ASPP baseline": (f"{MOE}_baseline", None),
+        "MoE-SPNet": (MOE, "independent"),
+        "MoE-SPNet CF": (f"{MOE}_cf", "independent"),
+        "MoE-SPNet EF": (f"{MOE}_ef", "independent"),
+        "Gate, no expert terms": (MOE, None),
+        "Gate, gated terms": (MOE, "gated"),
+        "Gate, competitive terms": (MOE, "competitive"),
+        "No gate, independent terms": (f"{MOE}_baseline", "independent"),
+        FAST_GATE: (MOE, "independent"),
+    },
+    {"FCN baseline": (f"{AHFA}_baseline", None), "FCN-AHFA": (AHFA, None)},
+]
 
 
-@torch.no_grad()
-def measure_costs() -> dict:
-    """Whole models, on one 240×180 frame in fp32."""
-    device = get_device()
-    jobs = dict[str, Callable]()
-    parameters = {}
-    frame = torch.randn(1, 3, 180, 240, device=device)
-    for name in TWO_STAGE:
-        model = MODELS.build(study_config(name).model).to(device).eval()
-        parameters[name] = round(sum(p.numel() for p in model.parameters()) / 1e6, 2)
-        jobs[name] = partial(model, frame, mode="predict")
-    times = {name: round(1000 * time) for name, time in seconds(jobs, device, 10).items()}
-    return {"hardware": hardware(device), "parameters": parameters, "ms": times}
+def halve_frames(cfg: Config) -> None:
+    """To 240×180, for a quarter of the arithmetic. Scores stay on the full-size labels."""
+    for step in cfg.train_dataloader.dataset.pipeline:
+        if step.type == "RandomChoice":
+            for (resize,) in step.transforms:
+                resize.scale_factor /= 2
+        elif step.type == "RandomCrop":
+            step.crop_size //= 2
+    # 180 is no multiple of the strides, which would harm the heads without a decoder most.
+    cfg.model.data_preprocessor.test_cfg = {"size_divisor": 16}
+    for loader in (cfg.val_dataloader, cfg.test_dataloader):
+        loader.dataset.pipeline.insert(1, {"type": "Resize", "scale_factor": 0.5})
+
+
+def study_config(name: str, source: str, mode: str | None, data_root: Path, steps: int) -> Config:
+    cfg = load_config(source, data_root=data_root / "CamVid", max_iters=steps)
+    halve_frames(cfg)
+    cfg.train_cfg.val_interval = steps
+    if source.startswith(MOE):
+        cfg.model.decode_head.dilations = (3, 6, 9, 12)
+    main = {"type": "UpsampleCrossEntropyLoss", "class_weight": cfg.class_weight}
+    terms = {**main, "type": "MixtureOfExpertsLoss", "mode": mode}
+    cfg.model.decode_head.loss_decode = [main, terms] if mode else [main]
+    if name == FAST_GATE:
+        cfg.optim_wrapper.paramwise_cfg.custom_keys[".mixture.gate"].lr_mult = 10
+    return cfg
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-root")
+    parser = parser_with_folders(__doc__)
     parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/claims"))
-    parser.add_argument("--only", nargs="+", choices=list(TWO_STAGE), help="and write no table")
     args = parser.parse_args()
-    warnings.filterwarnings("ignore", module="mmseg|mmengine")
-    init_default_scope("mmseg")
-    study = Study(Record("claims"), args.steps, args.data_root, args.work_dir)
-    for name in args.only or TWO_STAGE:
-        study.scores(name)
-    if not args.only:
-        fill_in("results.md", {"paper": study.table()})
+    record = Record("claims")
+    table = []
+    for number, family in enumerate(FAMILIES):
+        configs = {
+            name: study_config(name, *model, args.data_root, args.steps)
+            for name, model in family.items()
+        }
+        folder = run_folder(args.work_dir, "claims", number, args.steps)
+        compare_once(record, configs, folder, steps=args.steps)
+        rows = [record.find(variant=name, steps=args.steps)[0] for name in family]
+        for row in rows:
+            gain = "" if row is rows[0] else gain_cell(row, rows[0])
+            table.append([row["variant"], score_cell(row), gain, row["M parameters"], row["ms"]])
+    fill_in(
+        "results.md", {"paper": markdown(["Model", "mIoU", "Gain", "M parameters", "ms"], table)}
+    )
 
 
 if __name__ == "__main__":

@@ -178,13 +178,13 @@ def test_a_trained_backbone_sees_every_image_and_is_scored_by_models_that_did_no
 ):
     seen, scored = defaultdict(set), {}
 
-    def spy(model, inputs, samples, mode, real=LeanEncoderDecoder.forward):
-        for sample in samples:
+    def spy(model, inputs, data_samples, mode, real=LeanEncoderDecoder.forward):
+        for sample in data_samples:
             if mode == "loss":
                 seen[model].add(sample.img_path)
             else:
                 scored[sample.img_path] = model
-        return real(model, inputs, samples, mode)
+        return real(model, inputs, data_samples, mode)
 
     block_folder(all=7)
     Path("data/classes.txt").write_text("background\nred\ngreen\nblue")
