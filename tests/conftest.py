@@ -17,7 +17,7 @@ import mmseg_moe  # before MMSeg, which needs it on mmcv-lite
 from mmengine.registry import init_default_scope
 from support import block_folder, plan_as_on, tiny_config, tiny_dinov2, train
 
-from mmseg_moe.autoconfig import speed
+from mmseg_moe.autoconfig import spare_time, speed
 from mmseg_moe.datasets.synthetic import write_scenes
 
 FIXED_SPEED = speed.Speed(0.06, 0.15, 0.02, 0.04, 384)
@@ -35,6 +35,7 @@ def fixed_speed(monkeypatch, request):
     """Plans in tests must not depend on how busy the machine is."""
     if "real_speed" not in request.keywords:
         monkeypatch.setattr(speed, "_measure", lambda *_: FIXED_SPEED)
+    monkeypatch.setattr(spare_time, "can_download_base", lambda: False)
 
 
 @pytest.fixture(autouse=True)

@@ -26,6 +26,7 @@ class ModelSpec:
         foundation: Whether its backbone is good enough to stay frozen.
         model: Changes to the base's model.
         stored: Whether it is that of a trained model, whose shape must not change.
+        may_grow: Whether the plan may spend spare time on a larger backbone or scale.
     """
 
     base: str
@@ -34,6 +35,7 @@ class ModelSpec:
     foundation: bool = False
     model: dict = field(default_factory=dict)
     stored: bool = False
+    may_grow: bool = False
 
 
 DINOV2 = ModelSpec("_base_/frozen_dinov2.py", 28, 2.0, foundation=True)
@@ -57,11 +59,11 @@ def _dinov2(arch: str | dict, weights: str | None = None) -> ModelSpec:
 
 
 def default_spec() -> ModelSpec:
-    """DINOv2-B on a GPU that tunes it quickly and has the memory. Otherwise DINOv2-S."""
+    """DINOv2-B on a GPU that tunes it quickly and has the memory. Otherwise DINOv2-S at first."""
     is_fast = get_device() == "cuda" and supports_bf16("cuda")
     if is_fast and torch.cuda.mem_get_info()[0] >= DINOV2_BASE_BYTES:
         return _dinov2("base")
-    return DINOV2
+    return replace(DINOV2, may_grow=True)
 
 
 def spec_named(name: str) -> ModelSpec:

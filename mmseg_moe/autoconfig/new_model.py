@@ -1,21 +1,21 @@
 """Choosing how to train a new model, from the data, the machine and the time."""
 
-import copy
+from functools import partial
 
 import numpy as np
 from mmengine.device import get_device
 
-from mmseg_moe.datasets.analysis.folds import FOLDS
 from mmseg_moe.datasets.bands import band_scaling
 from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import DatasetIndex
-from mmseg_moe.utils.config import find_typed_dicts, read_config
 from mmseg_moe.utils.errors import InputError
 
 from .batch_size import WANTED_STEPS, batch_choices
 from .builder import TrainingSetup
+from .model_config import model_config, optimizer_changes, set_class_weights
 from .model_specs import ModelSpec
 from .scale import Scale, choose_scale, median_size
+from .spare_time import Upgrade, use_spare_time
 from .time_budget import TimeBudget, Workload, fit_to_time
 
 DEFAULT_MINUTES = 10.0
@@ -33,48 +33,6 @@ def class_weights(pixels: np.ndarray, power: float = WEIGHT_POWER) -> list[float
 def weight_power(steps: float) -> float:
     """Rare classes are learnt last, so in few steps they need up to twice the help."""
     return WEIGHT_POWER * float(np.clip((WANTED_STEPS / steps) ** 0.5, 1, 2))
-
-
-def _model_config(spec: ModelSpec, classes: int, bands: int | None, tunes: bool) -> dict:
-    """``bands`` is ``None`` for photos."""
-    cfg = read_config(spec.base)
-    cfg.merge_from_dict({"model": copy.deepcopy(spec.model)})
-    model = cfg.to_dict()["model"]
-    head = model["decode_head"]
-    head["num_classes"] = classes
-    head["loss_decode"] = head.get("loss_decode") or [{"type": "UpsampleCrossEntropyLoss"}]
-    if bands:
-        model["data_preprocessor"].update(
-            mean=[115.0] * bands, std=[58.0] * bands, bgr_to_rgb=False
-        )
-    for backbone in model["backbone"].get("backbones") or [model["backbone"]]:
-        if bands:
-            backbone["in_channels"] = bands
-        if bands and "frozen_stages" in backbone:  # a ResNet's stem has to learn the new bands
-            backbone["frozen_stages"] = -1
-        if tunes and backbone["type"] == "DINOv2":
-            backbone.update(tuned_blocks=12, drop_channels=0.1)
-    return model
-
-
-def _can_have_fold_experts(model: dict) -> bool:
-    is_plus = model["decode_head"]["type"] in ("MoESPPlusHead", "FoldExpertsHead")
-    return is_plus and model["backbone"]["type"] == "DINOv2"
-
-
-def _use_fold_experts(model: dict) -> None:
-    """Each is narrower than a lone head, so that the four cost about as much."""
-    head = model["decode_head"]
-    detail_channels = 16
-    model["backbone"].update(detail_channels=detail_channels, detail_copies=FOLDS)
-    head.update(type="FoldExpertsHead", in_channels=[detail_channels, head["in_channels"][1]])
-    head.update(reduce_channels=128, channels=64, skip_channels=32)
-
-
-def _set_class_weights(model: dict, weights: list[float]) -> None:
-    for loss in find_typed_dicts(model["decode_head"]["loss_decode"]):
-        if loss["type"] in ("UpsampleCrossEntropyLoss", "MixtureOfExpertsLoss"):
-            loss["class_weight"] = weights
 
 
 def _sliding_windows(index: DatasetIndex, scale: Scale) -> dict:
@@ -101,6 +59,27 @@ def _describe_backbone(work: Workload, budget: TimeBudget, tunes: bool) -> str:
     )
 
 
+def _describe_folds(work: Workload, budget: TimeBudget) -> dict[str, str]:
+    if not work.index.folds:
+        return {}
+    if not budget.cross_validation:
+        return {"Score": "by four heads, each blind to one fold; the model is their mean"}
+    text = f"by {budget.cross_validation['runs']} more runs, each without a part of the images"
+    if budget.cross_validation["length"] < 1:
+        text += "; they are shorter, so it will be too low"
+    return {"Score": text}
+
+
+def _describe_prediction(budget: TimeBudget, upgrade: Upgrade | None) -> str:
+    text = f"predicting an image will take about {budget.predict_seconds:.2g} s here, in fp32"
+    if upgrade:
+        text += (
+            f". There is time for {upgrade.name}; --backbone dinov2-small does without, and "
+            f"takes {upgrade.seconds_without:.2g} s"
+        )
+    return text
+
+
 def setup_new_model(
     index: DatasetIndex,
     class_map: ClassMap,
@@ -125,23 +104,28 @@ def setup_new_model(
     stores_features = spec.foundation and not tunes
     scaling = scaling or band_scaling(index)
     bands = len(scaling["ranges"]) if scaling else None
-    model = _model_config(spec, len(class_map.classes), bands, tunes)
-    if index.folds and stores_features and _can_have_fold_experts(model) and not spec.stored:
-        _use_fold_experts(model)
+    classes = len(class_map.classes)
+    configure = partial(
+        model_config, classes=classes, bands=bands, tunes=tunes, in_folds=bool(index.folds)
+    )
+    model = configure(spec)
     has_fold_experts = stores_features and model["decode_head"]["type"] == "FoldExpertsHead"
-    _set_class_weights(model, class_weights(pixels))
 
     images = len(index.splits["train"]) + extra_images
     cross_validates = bool(index.folds) and not has_fold_experts
-    work = Workload(
-        index, len(class_map.classes), images, stores_features, cross_validates=cross_validates
-    )
+    work = Workload(index, classes, images, stores_features, cross_validates=cross_validates)
     scale = choose_scale(index, class_map, spec)
+    upgrade = None
+    if spec.may_grow and stores_features:
+        upgrade = use_spare_time(work, spec, model, scale, minutes)
+    if upgrade:
+        scale = upgrade.scale
+        model = configure(upgrade.spec)
     batches = batch_choices(scale, stores_features=stores_features, tunes=tunes)
     scale, batch, budget = fit_to_time(work, model, scale, batches, minutes)
 
     weights = class_weights(pixels, weight_power(budget.possible))
-    _set_class_weights(model, weights)
+    set_class_weights(model, weights)
     balance = f"class weights of {min(weights):g} to {max(weights):g}, by rarity; "
     is_sparse = 1 - pixels.max() / pixels.sum() < SPARSE_SHARE
     if is_sparse:
@@ -151,10 +135,7 @@ def setup_new_model(
         balance += ", since labels are sparse"
     if scale.window:
         model["test_cfg"] = {**model.get("test_cfg", {}), **_sliding_windows(index, scale)}
-    overrides = {}
-    if tunes:
-        rates = {"custom_keys": {".vit.": {"lr_mult": 0.01}}}
-        overrides["optim_wrapper"] = {"optimizer": {"lr": 1e-3}, "paramwise_cfg": rates}
+    optimizer = optimizer_changes(model, tunes)
     zoom = 1.5
     if stores_features:
         zoom = 1.3 if budget.views >= 2 * images else 1.1
@@ -176,7 +157,9 @@ def setup_new_model(
             "Backbone": _describe_backbone(work, budget, tunes),
             "Balance": balance,
             "Budget": budget.describe(minutes),
+            **_describe_folds(work, budget),
+            "Speed": _describe_prediction(budget, upgrade),
         },
-        overrides=overrides,
+        overrides={"optim_wrapper": optimizer} if optimizer else {},
         validates_on_views=work.validates_on_views(scale),
     )

@@ -30,6 +30,7 @@ class Scale:
     Attributes:
         native: The side of a square as large as the median image.
         min_share: The share of this scale's pixels that a short budget must leave.
+        thin: The width of thin objects, as a share of the image's side.
     """
 
     area: int | None
@@ -38,6 +39,7 @@ class Scale:
     native: float
     min_share: float = 1
     reason: str = ""
+    thin: float = 1
 
     @property
     def step(self) -> dict:
@@ -115,4 +117,5 @@ def choose_scale(index: DatasetIndex, class_map: ClassMap, spec: ModelSpec) -> S
         native,
         min_share,
         f"to one area, whatever their size; {things}",
+        thin,
     )

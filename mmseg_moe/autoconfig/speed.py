@@ -21,6 +21,7 @@ from mmseg_moe.engine.fast_step.cuda_graph import CannotCapture
 from mmseg_moe.engine.fast_step.step import FastStep
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import FastOptimWrapper
 from mmseg_moe.engine.optimizers.fused_groups import can_fuse, fused_groups
+from mmseg_moe.engine.optimizers.muon import MuonAdamW
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
@@ -111,17 +112,24 @@ def _measure(model_cfg: dict, batch: int, crop: int, device: str) -> Speed:
         for number, label in enumerate(labels)
     ]
     width = max((network.layernorm.weight.numel() for network in networks), default=0)
-    time_step = _gpu_step_seconds if device == "cuda" else _step_seconds
-    return Speed(storing, predict, head, time_step(model.train(), crops, samples), width)
+    if device == "cuda":
+        step = _gpu_step_seconds(model.train(), crops, samples)
+    else:
+        kind = MuonAdamW if frozen else torch.optim.AdamW
+        step = _step_seconds(model.train(), crops, samples, _optimizer(model, kind))
+    return Speed(storing, predict, head, step, width)
 
 
-def _adamw(model: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-6)
+def _optimizer(model: nn.Module, kind: type = torch.optim.AdamW) -> torch.optim.Optimizer:
+    return kind([p for p in model.parameters() if p.requires_grad], lr=1e-6)
 
 
-def _step_seconds(model: EncoderDecoder, crops: Tensor, samples: list[SegDataSample]) -> float:
-    optimizer = _adamw(model)
-
+def _step_seconds(
+    model: EncoderDecoder,
+    crops: Tensor,
+    samples: list[SegDataSample],
+    optimizer: torch.optim.Optimizer,
+) -> float:
     def step() -> None:
         with bf16_autocast(crops.device.type):
             losses = model(crops, samples, mode="loss")
@@ -135,12 +143,12 @@ def _step_seconds(model: EncoderDecoder, crops: Tensor, samples: list[SegDataSam
 def _gpu_step_seconds(model: EncoderDecoder, crops: Tensor, samples: list[SegDataSample]) -> float:
     """Of the step that ``FastTrainLoop`` will take, before any compiling."""
     batch = {"inputs": list(crops), "data_samples": samples}
-    wrapper = FastOptimWrapper(_adamw(model))
+    wrapper = FastOptimWrapper(_optimizer(model))
     step = FastStep(model, wrapper, [batch])
     try:
         step.prepare(batch, compile_blocks=False)
     except CannotCapture:
-        return _step_seconds(model, crops, samples)
+        return _step_seconds(model, crops, samples, wrapper.optimizer)
     with fused_groups(wrapper.optimizer) if can_fuse(wrapper.optimizer) else nullcontext():
         return _seconds(lambda: step(batch), crops.device.type, 5)
 

@@ -29,6 +29,7 @@ EXTRA_VIEWS_SHARE = 0.22
 VALIDATION_SHARE = 0.15
 VALIDATIONS = 3
 MIN_VALIDATED = 8
+ENOUGH_VALIDATED = 50
 MAX_VIEWS = 8
 MAX_EPOCHS = 600
 MIN_STEPS = 20
@@ -85,6 +86,7 @@ class TimeBudget(NamedTuple):
         views: How many augmented images have their features stored.
         validated: How many images each validation scores.
         cross_validation: The settings of a ``CrossValidationLoop``, if there is one.
+        predict_seconds: What the model will take for one image.
     """
 
     steps: int
@@ -94,6 +96,7 @@ class TimeBudget(NamedTuple):
     reason: str
     validations: int = VALIDATIONS
     cross_validation: dict | None = None
+    predict_seconds: float = 0
 
     def describe(self, minutes: float) -> str:
         return f"{minutes:.3g} min gives {self.steps} steps: {self.reason}"
@@ -161,12 +164,15 @@ def _allocate_validation(
 ) -> tuple[int, int, float]:
     """How many validations there are, how many images each scores, and their seconds."""
     validations = 1 if work.cross_validates else VALIDATIONS
-    each = _validation_seconds(work, scale, speed, validations)
     share = VALIDATION_SHARE
-    if work.index.folds and len(work.val) * each > share * seconds:  # every label should score
+    each = _validation_seconds(work, scale, speed, validations)
+    once = _validation_seconds(work, scale, speed, 1)
+    # Scoring every image matters more than choosing among checkpoints.
+    is_worth_more = work.index.folds or len(work.val) * once <= 2 * share * seconds
+    if len(work.val) * each > share * seconds and is_worth_more:
         validations = 1
-        each = _validation_seconds(work, scale, speed, validations)
-        share = 2 * VALIDATION_SHARE
+        each = once
+        share *= 2
     min_validated = MIN_VALIDATED if each < 0.05 * seconds else 1
     validated = min(len(work.val), max(int(share * seconds / each), min_validated))
     return validations, validated, validated * each
@@ -251,6 +257,24 @@ def allocate_gpu_time(
     return _with_cross_validation(work, budget, GPU_START_SECONDS / step)
 
 
+def predict_seconds(work: Workload, scale: Scale, speed: Speed) -> float:
+    pixels = min(scale.pixels, (scale.window or math.inf) ** 2)
+    return speed.predicting(pixels) * scale.pixels / pixels
+
+
+def has_time_for(
+    work: Workload, scale: Scale, batch: BatchShape, speed: Speed, minutes: float
+) -> bool:
+    """Whether a CPU can store every image's features, take enough steps, and score enough."""
+    seconds = _usable_seconds(work, minutes)
+    budget = allocate_cpu_time(work, scale, batch, speed, seconds)
+    return (
+        work.images * _view_seconds(work, speed, scale.pixels) <= 0.95 * STORE_SHARE * seconds
+        and budget.possible >= WANTED_STEPS
+        and budget.validated >= min(len(work.val), ENOUGH_VALIDATED)
+    )
+
+
 def fit_to_time(
     work: Workload, model: dict, scale: Scale, batches: list[BatchShape], minutes: float
 ) -> tuple[Scale, BatchShape, TimeBudget]:
@@ -259,10 +283,13 @@ def fit_to_time(
     batch = batches[0]
     speed = measure_speed(model, batch.size, batch.crop)
     if get_device() == "cuda":
-        return scale, batch, allocate_gpu_time(work, scale, batch, speed, seconds)
-    if work.stores_features:
-        scale = _reduce_scale(work, scale, speed, seconds)
-    batch = largest_in_time(batches, allocate_cpu_time(work, scale, batch, speed, seconds).possible)
-    if batch != batches[0]:
-        speed = speed._replace(step=measure_speed(model, batch.size, batch.crop).step)
-    return scale, batch, allocate_cpu_time(work, scale, batch, speed, seconds)
+        budget = allocate_gpu_time(work, scale, batch, speed, seconds)
+    else:
+        if work.stores_features:
+            scale = _reduce_scale(work, scale, speed, seconds)
+        possible = allocate_cpu_time(work, scale, batch, speed, seconds).possible
+        batch = largest_in_time(batches, possible)
+        if batch != batches[0]:
+            speed = speed._replace(step=measure_speed(model, batch.size, batch.crop).step)
+        budget = allocate_cpu_time(work, scale, batch, speed, seconds)
+    return scale, batch, budget._replace(predict_seconds=predict_seconds(work, scale, speed))

@@ -6,7 +6,7 @@ from PIL import Image
 from support import block_folder, blocks, cli, plan_as_on, save, scanned
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.autoconfig import speed
+from mmseg_moe.autoconfig import spare_time, speed
 from mmseg_moe.autoconfig.builder import build_config
 from mmseg_moe.autoconfig.model_specs import DINOV2, SPECS, default_spec
 from mmseg_moe.autoconfig.new_model import class_weights, setup_new_model, weight_power
@@ -106,6 +106,29 @@ def test_a_short_budget_takes_smaller_steps_and_still_fits(slow_machine):
         assert 0.3 < spent / (60 * minutes) < 0.8
     plans = (config_for(slow_machine, SPECS["r18-fast"], minutes) for minutes in (20, 6, 2))
     assert [plan["train_pipeline"][2]["window"] for plan in plans] == [256, 192, 128]
+
+
+def test_spare_time_buys_sharper_images_or_else_a_larger_backbone(monkeypatch):
+    plan_as_on("cpu", monkeypatch)
+
+    def choices(index, spec=None, minutes=10):
+        config = config_for(index, spec, minutes)
+        side = round(config["test_pipeline"][1]["area"] ** 0.5)
+        return config["model"]["backbone"].get("arch", "small"), side
+
+    small = scanned(resized("small", [(480, 320)] * 10))
+    assert choices(small) == ("small", 392)  # it cannot be downloaded
+    monkeypatch.setattr(spare_time, "can_download_base", lambda: True)
+    assert choices(small) == ("base", 392)
+    assert choices(small, DINOV2) == choices(small, minutes=1) == ("small", 392)
+    assert "--backbone dinov2-small does without" in config_for(small)["reasons"]["Speed"]
+
+    for number in range(5):
+        stripes = (np.indices((800, 800))[number % 2] // 32 % 2).astype(np.uint8)
+        save(f"large/images/{number}.png", blocks(number, 800)[0])
+        save(f"large/masks/{number}.png", stripes)
+    large = scanned("large")
+    assert (choices(large, DINOV2), choices(large)) == (("small", 392), ("small", 672))
 
 
 def test_rare_classes_weigh_more_in_few_steps():

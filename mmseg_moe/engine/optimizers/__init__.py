@@ -1,5 +1,6 @@
-"""Mixed precision and fused steps."""
+"""Mixed precision, fused steps, and Muon."""
 
 from .fast_optim_wrapper import FastOptimWrapper
+from .muon import MuonAdamW
 
-__all__ = ["FastOptimWrapper"]
+__all__ = ["FastOptimWrapper", "MuonAdamW"]
