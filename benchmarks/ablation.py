@@ -1,6 +1,7 @@
 """`plus` without each of its parts in turn, and with expert terms. The same command resumes."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from mmengine import Config
 
@@ -12,7 +13,6 @@ from .record import Record, fill_in, markdown
 from .runs import parser_with_folders, run_folder
 from .variants import compare_once, gain_cell, score_cell
 
-STEPS = 500
 WHOLE = "`plus`"
 NO_DECODER = "No decoder"
 EXPERT_TERMS = "With expert terms"
@@ -24,22 +24,34 @@ PARTS: dict[str, dict] = {
     "Neither weight": {"gate": None, "adaptive": False},
     NO_DECODER: {},
 }
-# For each table: its variants, and the backbone and the data of each column.
-TABLES = {
-    "ablation": (
-        list(PARTS),
-        [("dinov2-small", "CamVid-20"), ("dinov2-small", "facades"), ("r18-fast", "CamVid-20")],
+
+
+class Study(NamedTuple):
+    """One table. Each column is a backbone and a data set."""
+
+    variants: list[str]
+    columns: list[tuple[str, str]]
+    steps: int
+    seeds: int
+
+
+SMALL = "dinov2-small"
+STUDIES = {
+    "ablation": Study(
+        list(PARTS), [(SMALL, "CamVid-20"), (SMALL, "facades"), ("r18-fast", "CamVid-20")], 500, 3
     ),
-    "expert_terms": (
+    "expert_terms": Study(
         [WHOLE, EXPERT_TERMS],
-        [("dinov2-small", name) for name in ("CamVid-20", "facades", "potholes")],
+        [(SMALL, name) for name in ("CamVid-20", "facades", "potholes")],
+        300,
+        2,
     ),
 }
 
 
-def variant_config(planned: Path, variant: str) -> Config:
+def variant_config(planned: Path, variant: str, steps: int) -> Config:
     """The plan of `train DATA`, with a short schedule and small crops."""
-    cfg = load_config(planned, max_iters=STEPS)
+    cfg = load_config(planned, max_iters=steps)
     head = cfg.model.decode_head
     stored = cfg.train_cfg.type == "StoredFeatureLoop"
     head.update({"gate": "prediction", "adaptive": True} | PARTS.get(variant, {}))
@@ -56,7 +68,7 @@ def variant_config(planned: Path, variant: str) -> Config:
         next(
             step for step in cfg.train_dataloader.dataset.pipeline if "window" in step
         ).window = 128
-    cfg.train_cfg.val_interval = cfg.default_hooks.checkpoint.interval = STEPS
+    cfg.train_cfg.val_interval = cfg.default_hooks.checkpoint.interval = steps
     cfg.val_dataloader.dataset.most = None
     return cfg
 
@@ -70,7 +82,7 @@ def use_plain_views(cfg: Config) -> None:
 
 def main() -> None:
     args = parser_with_folders(__doc__).parse_args()
-    for table, (variants, columns) in TABLES.items():
+    for table, (variants, columns, steps, seeds) in STUDIES.items():
         record = Record(table)
         cells = []
         for backbone, name in columns:
@@ -81,11 +93,11 @@ def main() -> None:
                     init(
                         data_folder(name, args.data_root, args.work_dir), planned, backbone=backbone
                     )
-                configs = {variant: variant_config(planned, variant) for variant in variants}
+                configs = {variant: variant_config(planned, variant, steps) for variant in variants}
                 if EXPERT_TERMS in configs:
                     for cfg in configs.values():
                         use_plain_views(cfg)
-                compare_once(record, configs, folder, backbone=backbone, data=name)
+                compare_once(record, configs, folder, seeds, backbone=backbone, data=name)
             whole, *others = (
                 record.find(backbone=backbone, data=name, variant=v)[0] for v in variants
             )

@@ -10,10 +10,10 @@ import mmseg_moe
 from .record import Record
 from .runs import run_folder
 
-SEEDS = 3
 
-
-def compare_once(record: Record, configs: dict[str, Config], folder: Path, **key: object) -> None:
+def compare_once(
+    record: Record, configs: dict[str, Config], folder: Path, seeds: int = 3, **key: object
+) -> None:
     """Add a row for each, with its cost and each seed's score. The first is the baseline."""
     if all(record.find(**key, variant=name) for name in configs):
         return
@@ -21,7 +21,7 @@ def compare_once(record: Record, configs: dict[str, Config], folder: Path, **key
     paths = [f"{run_folder(folder, name)}.py" for name in configs]
     for cfg, path in zip(configs.values(), paths, strict=True):
         cfg.dump(path)
-    result = mmseg_moe.compare(paths, seeds=SEEDS, work_dir=folder)
+    result = mmseg_moe.compare(paths, seeds=seeds, work_dir=folder)
     for name, variant in zip(configs, result.variants, strict=True):
         row = {"mIoU": variant.values("mIoU").tolist(), **variant.cost}
         record.once(row.copy, **key, variant=name)

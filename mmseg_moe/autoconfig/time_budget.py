@@ -29,7 +29,9 @@ EXTRA_VIEWS_SHARE = 0.22
 VALIDATION_SHARE = 0.15
 VALIDATIONS = 3
 MIN_VALIDATED = 8
+# What a larger backbone or scale must leave time for.
 ENOUGH_VALIDATED = 50
+ENOUGH_STEPS = 1000
 MAX_VIEWS = 8
 MAX_EPOCHS = 600
 MIN_STEPS = 20
@@ -270,7 +272,7 @@ def has_time_for(
     budget = allocate_cpu_time(work, scale, batch, speed, seconds)
     return (
         work.images * _view_seconds(work, speed, scale.pixels) <= 0.95 * STORE_SHARE * seconds
-        and budget.possible >= WANTED_STEPS
+        and budget.possible >= ENOUGH_STEPS
         and budget.validated >= min(len(work.val), ENOUGH_VALIDATED)
     )
 
