@@ -172,7 +172,7 @@ class DatasetIndex:
         train, val, test = (len(self.splits[split]) for split in SPLITS)
         uses = f"{train} train, {val} validate"
         if self.folds:
-            uses = f"{train} train, of which {len(self.scored)} also validate, in folds"
+            uses = f"{train} train ({len(self.scored)} of them also validate, in folds)"
         lines = [
             f"Found {found} images in {self.root.resolve().name}: {uses}, "
             f"{test} test, and {found - train - val - test} are left out."

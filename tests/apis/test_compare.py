@@ -37,6 +37,7 @@ def test_metrics_json_equals_the_scores_of_the_predictions(planned):
     expected.update(
         precision=both / predicted.sum(), Dice=2 * both / (predicted.sum() + true.sum())
     )
+    assert metrics["classes"]["red"].pop("regions")["found"] > 3
     assert metrics["classes"]["red"] == pytest.approx(expected, abs=0.1) and len(names) == 3
     assert metrics["interval"][0] <= metrics["mIoU"] <= metrics["interval"][1]
 

@@ -92,7 +92,7 @@ def test_a_wrong_training_label_stands_out():
         regions.add(
             number, "", np.where(labels == 2, 255, 1 - labels) if number == 5 else labels, features
         )
-    assert sorted(doubt[1:] for doubt in regions.doubts()) == [(5, 0, 1), (5, 1, 0)]
+    assert sorted(doubt[1:4] for doubt in regions.doubts()) == [(5, 0, 1), (5, 1, 0)]
 
 
 def only(root, classes, *names):

@@ -63,7 +63,7 @@ def test_a_table_with_other_columns_is_left_alone():
 def test_picks_are_unsure_and_unlike_each_other():
     descriptors = np.array([[0.0], [0.01], [0.02], [1.0], [1.01], [-1.0]])
     doubts = np.array([0.9, 0.9, 0.9, 0.4, 0.3, 0.01])
-    assert choose_photos(doubts, descriptors, 2) == [2, 3]
+    assert choose_photos(doubts, descriptors, 2) == [1, 3]
     assert sorted(choose_photos(0 * doubts, 0 * descriptors, 9)) == [0, 1, 2, 3, 4, 5]
 
 

@@ -91,17 +91,17 @@ def images_of(dataset):
     return {dataset.get_data_info(index)["img_path"] for index in range(len(dataset))}
 
 
-def test_init_makes_a_seeded_split():
+def test_init_makes_seeded_folds():
     folder(LABELS, "images", "masks", count=10)
-    splits = []
+    draws = []
     for _ in range(2):
         assert init() == 0
-        splits.append([images_of(loaded(split)) for split in ("train", "val")])
+        assert images_of(loaded("train")) == images_of(loaded("val"))
+        draws.append(loaded("val").folds)
         assert init() == 1  # and never overwrites
         for path in Path().glob("my.*"):
             path.unlink()
-    assert splits[0] == splits[1] and sum(map(len, splits[0])) == 10 and splits[0][1]
-    assert splits[0][0].isdisjoint(splits[0][1])
+    assert draws[0] == draws[1] and len(draws[0]) == 10 and len(set(draws[0].values())) == 4
 
 
 def test_odd_names_stay_text_from_init_to_the_picture(capsys):

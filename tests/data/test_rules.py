@@ -194,8 +194,8 @@ def test_mostly_empty_labels_are_asked_about_but_a_stored_config_keeps_its_meani
     assert [len(scanned(empty=word).samples) for word in ("background", "skip")] == [10, 4]
     assert cli("init data --out my.py --backbone tiny --empty skip") == 0
     dataset = load_config("my.py").train_dataloader.dataset
-    assert len(DATASETS.build(dataset)) == 3
-    del dataset["empty"], dataset["sides"]
+    assert len(DATASETS.build(dataset)) == 4
+    del dataset["empty"], dataset["folds"]
     assert len(DATASETS.build(dataset)) == 8
 
 

@@ -84,6 +84,11 @@ def test_added_pairs_are_used_and_no_image_changes_sides():
     for photo in range(30):
         add(f"p{photo}", scene(photo))
     assert cli("init data --out my.py --backbone tiny") == 0
+    with open("my.py", "a") as config:  # as earlier releases wrote it
+        for loader in ("train_dataloader", "val_dataloader"):
+            print(
+                f"\n{loader}['dataset'].update(folds=None, sides={scanned().sides()})", file=config
+            )
     before = configured()
     held = next(name for name, side in before.items() if side == "val")
     for photo in range(30, 60):

@@ -131,11 +131,13 @@ def test_resumed_ranks_with_their_own_seeds_have_disjoint_shares(scenes):
     assert len(set(images)) == len(images) == 12
 
 
-def test_two_ranks_train_on_a_data_folder(vit):
-    said = launch("dist_train.sh", block_folder(), 2, "--backbone", vit, "--max-iters", 30).stdout
+@pytest.mark.parametrize("frozen", [True, False])
+def test_two_ranks_train_and_score_every_image_of_a_data_folder(vit, frozen):
+    options = ["--backbone", vit if frozen else "tiny", "--max-iters", 30, "--minutes", 0.5]
+    said = launch("dist_train.sh", block_folder(all=9), 2, *options).stdout
     assert said.count("Precision") == 1 and "2 processes" in said
-    assert read_checkpoint("work_dirs/data").meta["scores"]["aAcc"] > 80
-    assert "validation split: 3 images" in Path("work_dirs/data/report.html").read_text()
+    assert read_checkpoint("work_dirs/data").meta["scores"]["aAcc"] > (80 if frozen else 40)
+    assert "never saw it: 9 images" in Path("work_dirs/data/report.html").read_text()
 
 
 FAKE_SRUN = """#!/usr/bin/env bash
