@@ -11,6 +11,7 @@ from mmengine.dist import get_world_size
 from mmseg.registry import HOOKS, MODELS
 
 from mmseg_moe.checkpoint import EXTEND, FINE_TUNE, GROW, START, config_to_json
+from mmseg_moe.datasets.analysis.folds import FOLDS
 from mmseg_moe.utils.config import TextSafeConfig, as_list, dataset_configs, settle_model_config
 from mmseg_moe.utils.errors import InputError
 
@@ -120,6 +121,7 @@ def _keep_scoring_blind(cfg: Config) -> list[str]:
     has_fold_experts = (
         cfg.model.get("type") == "LeanEncoderDecoder"
         and cfg.model.get("decode_head", {}).get("type") == "FoldExpertsHead"
+        and cfg.model.decode_head.get("folds", FOLDS) >= FOLDS
         and cfg.model.backbone.get("type") == "DINOv2"
         and not cfg.model.get("neck")
         and cfg.train_cfg.get("type") == "StoredFeatureLoop"

@@ -1,6 +1,7 @@
 """Scoring every training image, where no part of the model is blind to it."""
 
 import copy
+import gc
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -98,6 +99,7 @@ class CrossValidationLoop(ValLoop):
         for number, folds in enumerate(parts, 1):
             say(f"Cross-validation: training model {number} of {len(parts)}")
             self._blind_models.update(dict.fromkeys(folds, self._train_without(folds)))
+            gc.collect()  # a runner refers to itself, and holds its optimiser
 
     def run(self) -> dict:
         if self.runner.iter < self.runner.max_iters:

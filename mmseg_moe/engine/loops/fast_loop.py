@@ -121,7 +121,8 @@ class FastTrainLoop(ResumableTrainLoop):
     def validating(self) -> AbstractContextManager:
         if self.fast_step is not None and torch.cuda.is_available():
             free, total = torch.cuda.mem_get_info()
-            if free < total / 4:  # validation cannot use the graph's memory
+            # Validation cannot use the graph's memory, and the last one may train other models.
+            if free < total / 4 or self._iter == self._max_iters:
                 self.fast_step.release()
         return super().validating()
 
