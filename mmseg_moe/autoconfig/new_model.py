@@ -54,7 +54,7 @@ def _describe_backbone(work: Workload, budget: TimeBudget, tunes: bool) -> str:
     if not work.stores_features:
         return "trained with the head"
     return (
-        f"frozen; its features for {budget.views} augmented images are computed once, which "
+        f"frozen; its features for {budget.views} views of the images are computed once, which "
         "leaves the time to the head"
     )
 

@@ -11,7 +11,10 @@ from torch import Tensor
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
 CONTRADICTED_SHARE = 0.7
-MAX_USUAL_RATE = 0.2
+MAX_USUAL_RATE = 0.5
+NO_OVERLAP_WEIGHT = 1.5  # a model that errs usually still gets a part right
+MAX_DOUBTED_SHARE = 0.2  # of the images
+MIN_DOUBTED = 6
 MIN_PATCHES = 8
 MAX_REGIONS = 6000
 MIN_PEERS = 3
@@ -34,7 +37,7 @@ class DoubtfulLabel(NamedTuple):
 def _surprises(regions: Sequence[np.ndarray]) -> Iterator[tuple[float, int, np.void]]:
     """The regions that the other map contradicts, where it seldom does so to their peers.
 
-    Peers are the other regions of that class, from an eighth of the size to twice the size.
+    Peers are the other regions of that class, that are at least a third as large.
     """
     numbers = np.repeat(np.arange(len(regions)), [len(own) for own in regions])
     every = np.concatenate(regions)
@@ -45,18 +48,23 @@ def _surprises(regions: Sequence[np.ndarray]) -> Iterator[tuple[float, int, np.v
         is_contradicted = every["rival_pixels"][order] > CONTRADICTED_SHARE * pixels
         so_far = np.concatenate([[0], is_contradicted.cumsum()])
         for place in np.flatnonzero(is_contradicted):
-            first, end = np.searchsorted(pixels, [pixels[place] / 8, pixels[place] * 2])
+            first = np.searchsorted(pixels, pixels[place] / 3)
             # The region itself counts as half of one, so that few peers are no proof.
-            rate = (so_far[end] - so_far[first] - 0.5) / (end - first)
+            rate = (so_far[-1] - so_far[first] - 0.5) / (len(pixels) - first)
             if rate < MAX_USUAL_RATE:
-                strength = float(-np.log(rate) * np.log(pixels[place]))
-                yield strength, int(numbers[order[place]]), every[order[place]]
+                region = every[order[place]]
+                strength = (
+                    -np.log(rate) * np.log(pixels[place]) * region["rival_pixels"] / pixels[place]
+                )
+                if not region["agreed"]:
+                    strength *= NO_OVERLAP_WEIGHT
+                yield float(strength), int(numbers[order[place]]), region
 
 
 def from_predictions(
     labelled: Sequence[np.ndarray], predicted: Sequence[np.ndarray]
 ) -> list[DoubtfulLabel]:
-    """Each image's most doubtful region, if it has one, from the most doubtful down.
+    """The most doubtful images, in order, each with its most doubtful region.
 
     A labelled region may have the wrong class, and a predicted one may have been left unlabelled.
 
@@ -72,7 +80,8 @@ def from_predictions(
         for strength, number, r in _surprises(predicted)
     ]
     strongest = {doubt.number: doubt for doubt in sorted(doubts)}
-    return sorted(strongest.values(), reverse=True)
+    limit = max(MIN_DOUBTED, int(MAX_DOUBTED_SHARE * len(labelled)))
+    return sorted(strongest.values(), reverse=True)[:limit]
 
 
 class RegionFeatures:

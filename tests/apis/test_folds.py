@@ -215,3 +215,10 @@ def test_another_head_in_the_config_is_not_scored_on_what_it_has_seen(folded, ca
     )
     assert cli("train mine.py --max-iters 2 --data-root", folded / "data") == 0
     assert "Cross-validation: training model 4 of 4" in capsys.readouterr().out
+
+
+def test_uncorrected_suggestions_are_said_to_flatter_the_score(folded):
+    save("photos/new.png", blocks(77)[0])
+    assert cli("suggest --count 1 --out next", folded / "run", "photos") == 0
+    run = mmseg_moe.train(folded / "data", "next", backbone="tiny", max_iters=1, minutes=0.1)
+    assert "may be far too high" in run.report.read_text()

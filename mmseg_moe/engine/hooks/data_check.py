@@ -61,7 +61,14 @@ def _check_loops(runner: Runner) -> _Findings:
     raise_problems([problem for result in every for problem in result.problems])
     notes = [note for result in results["train"] if result.index for note in result.index.summary()]
     notes += [note for result in every for note in result.notes]
-    marks = fingerprint([stats for result in results["train"] for stats in result.samples])
+    train = [stats for result in results["train"] for stats in result.samples]
+    in_folds = any(result.index and result.index.folds for result in results["val"])
+    if in_folds and any(stats.model_labelled for stats in train):
+        notes.append(
+            "The score may be far too high: a model that drew the model-labelled images passes on "
+            "what it learnt from the scored ones. Correct those labels, or `test` on new images"
+        )
+    marks = fingerprint(train)
     notes += _compare_data(state_of(runner).resumed_meta.get("data_fingerprint"), marks)
     val = [
         (result.pixels, [(stats.digest, stats.label_digest) for stats in result.samples])
