@@ -251,6 +251,8 @@ def _hold_out_validation(index: DatasetIndex, sides: Sides | None) -> None:
 def _validate_in_folds(index: DatasetIndex, earlier: FoldNames) -> None:
     train = index.splits["train"]
     folds = draw_folds(train, index.scan.related(train), index.options.seed, earlier)
+    if len(set(folds)) == 1:  # they are all copies of one photo, to which no model can be blind
+        return _hold_out_validation(index, None)
     index.folds = {stats.sample.image: fold for stats, fold in zip(train, folds, strict=True)}
     by_people = [stats for stats in train if not stats.model_labelled]
     copies: list[str] = []  # where one long series had to be cut

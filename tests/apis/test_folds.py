@@ -58,6 +58,13 @@ def test_one_video_is_cut_into_stretches():
     assert stretches == np.arange(16).reshape(4, 4).tolist()
 
 
+def test_copies_of_one_photo_make_no_folds():
+    for name in "abc":
+        add_pair(name, *blocks(0))
+    index = scan("data", DataOptions(), folds=())
+    assert not index.folds and index.splits["train"] and index.scored
+
+
 def test_no_image_changes_folds_when_more_are_added():
     before = folds_of(block_folder(all=9))
     after = folds_of(block_folder(all=16), before, seed=5)

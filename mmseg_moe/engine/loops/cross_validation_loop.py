@@ -94,8 +94,6 @@ class CrossValidationLoop(ValLoop):
         present = {fold for member in members for fold in getattr(member, "folds", {}).values()}
         ordered = sorted(present)
         parts = list(filter(None, (ordered[run :: self.runs] for run in range(self.runs))))
-        if len(parts) < 2:  # a run needs something to train on
-            return
         for number, folds in enumerate(parts, 1):
             say(f"Cross-validation: training model {number} of {len(parts)}")
             self._blind_models.update(dict.fromkeys(folds, self._train_without(folds)))
