@@ -68,7 +68,7 @@ def can_download_base() -> bool:
 def use_spare_time(
     work: Workload, spec: ModelSpec, model: dict, scale: Scale, minutes: float
 ) -> Upgrade | None:
-    """The first that leaves the head enough steps. Each makes prediction up to 3 times as slow."""
+    """The first that leaves the head enough steps. Each makes prediction about 3 times as slow."""
     batches = batch_choices(scale, stores_features=True, tunes=False)
     batch = batches[len(batches) // 2]
     speed = measure_speed(model, batch.size, batch.crop)
