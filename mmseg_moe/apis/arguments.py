@@ -8,7 +8,8 @@ from typing import Any
 
 from mmengine import Config
 
-from mmseg_moe.datasets.index import DataOptions, is_data
+from mmseg_moe.datasets.folder_scan import is_data
+from mmseg_moe.datasets.index import DataOptions
 from mmseg_moe.datasets.io.masks import Value
 from mmseg_moe.datasets.mask_values import parse_value
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import use_mixed_precision

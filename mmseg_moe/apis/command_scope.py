@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mmseg_moe.datasets.index import scanning_once
+from mmseg_moe.datasets.folder_scan import scanning_once
 from mmseg_moe.utils.console import forget_notes
 
 

@@ -1,8 +1,7 @@
-"""One scan of a data folder, which gives every file a fate."""
+"""Splitting a scanned data folder, which gives every file a fate."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,14 +14,11 @@ from mmseg_moe.utils.errors import InputError
 from .analysis.copies import find_copies
 from .analysis.folds import FOLDS, FoldNames, draw_folds
 from .analysis.hold_out import Sides, hold_out
-from .analysis.likeness import related_pairs
-from .analysis.sample_stats import SampleStats, read_sample_stats
-from .formats.all_formats import read_all_formats
-from .formats.export_folder import ExportFolder
+from .analysis.sample_stats import SampleStats
+from .folder_scan import FolderScan, scan_folder
 from .io.file_listing import FileListing
 from .io.masks import Author, Value
-from .io.zip_files import unpacked
-from .problems import DataProblem, note_about, raise_problems
+from .problems import DataProblem, note_about
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "have no labels"
@@ -67,31 +63,6 @@ class Fate(NamedTuple):
 
 
 UNUSED = Fate("other", "left out", "are neither images nor labels in a known format")
-
-
-class FolderScan:
-    """A folder's labelled images, each of them read once. The split is yet to come."""
-
-    def __init__(self, root: Path, options: DataOptions) -> None:
-        if not is_data(root):
-            raise InputError(
-                f"Not found: {root}. Name the data's folder, in a config by --data-root."
-            )
-        files = root if root.is_dir() else unpacked(root)
-        self.folder = ExportFolder(files, options.mask_suffix, options.images)
-        self.contents = read_all_formats(self.folder)
-        self.samples, problems = read_sample_stats(self.contents.samples, options.exif)
-        self.problems = self.contents.problems + problems
-        if not self.samples:
-            raise_problems(self.problems)
-        vars(self.folder).pop("documents", None)  # parsed JSON may be large
-        self._related: dict[tuple[int, ...], np.ndarray] = {}
-
-    def related(self, samples: Sequence[SampleStats]) -> np.ndarray:
-        key = tuple(map(id, samples))
-        if key not in self._related:
-            self._related[key] = related_pairs(samples)
-        return self._related[key]
 
 
 @dataclass
@@ -184,32 +155,6 @@ class DatasetIndex:
                 lines += note_about(paths, f"{files} are left out, since they {fate.reason}")
         unused = [path for path, fate in self.fates.items() if fate == UNUSED]
         return lines + FileListing([], unused, []).notes()
-
-
-def is_data(name: str | Path) -> bool:
-    path = Path(name).expanduser()
-    return path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())
-
-
-_scans: list[dict[tuple, FolderScan]] = []
-
-
-@contextmanager
-def scanning_once() -> Iterator[None]:
-    """Within it, a folder is read once, however many splits and configs ask for it."""
-    _scans.append(_scans[-1] if _scans else {})
-    try:
-        yield
-    finally:
-        _scans.pop()
-
-
-def _scan_folder(root: Path, options: DataOptions) -> FolderScan:
-    scans = _scans[-1] if _scans else {}
-    key = root.resolve(), options.mask_suffix, options.images, options.exif
-    if key not in scans:
-        scans[key] = FolderScan(root, options)
-    return scans[key]
 
 
 def _settle_empty_labels(index: DatasetIndex) -> None:
@@ -317,7 +262,7 @@ def scan(
             be ``()``. With ``None``, a fifth is held out instead.
     """
     root = Path(data).expanduser()
-    found = _scan_folder(root, options)
+    found = scan_folder(root, options.mask_suffix, options.images, options.exif)
     index = DatasetIndex(root, options, found, {split: [] for split in SPLITS})
     index.left_out.update(found.contents.images_left_out)
     index.problems += found.problems

@@ -25,7 +25,7 @@ from mmseg_moe.checkpoint.pretrained import init_weights_checked, skip_pretraine
 from mmseg_moe.compat.batch_norm import tolerate_lone_values
 from mmseg_moe.compat.cpu_distributed import wrap_for_cpu
 from mmseg_moe.compat.workers import protect_workers
-from mmseg_moe.datasets.index import scanning_once
+from mmseg_moe.datasets.folder_scan import scanning_once
 from mmseg_moe.utils.console import close_bars, silence
 from mmseg_moe.utils.errors import InputError, building_from_config
 
