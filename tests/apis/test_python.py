@@ -34,11 +34,13 @@ def test_train_and_test_take_the_commands_options_and_agree():
 
 
 def test_the_data_is_walked_once(monkeypatch):
-    from mmseg_moe.datasets import index
+    from mmseg_moe.datasets import folder_scan
 
     calls = []
-    read = index.read_all_formats
-    monkeypatch.setattr(index, "read_all_formats", lambda folder: calls.append(1) or read(folder))
+    read = folder_scan.read_all_formats
+    monkeypatch.setattr(
+        folder_scan, "read_all_formats", lambda folder: calls.append(1) or read(folder)
+    )
     quick(block_folder())
     assert len(calls) == 1
 
