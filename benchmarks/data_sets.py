@@ -8,10 +8,12 @@ import numpy as np
 from PIL import Image
 
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan
+from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
+from mmseg_moe.datasets.index import DatasetIndex, FoldNames, index_folder, split_for_training
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
-from mmseg_moe.datasets.public_datasets import CAMVID_COLOURS
+from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.datasets.scene_dataset import CAMVID_COLOURS
 
 EXPORTS = {
     "clothes": "clothes",
@@ -26,6 +28,10 @@ CAMVID = {
     "CamVid-20-large": (20, (3000, 2000)),
 }
 FOUR = ("CamVid-20", "clothes", "facades", "potholes")
+
+
+def indexed(folder: Path, folds: FoldNames | None = None) -> DatasetIndex:
+    return split_for_training(index_folder(FolderScan(folder, DataOptions())), Provenance(), folds)
 
 
 def save_pair(folder: Path, split: str, image: Path, labels: np.ndarray) -> None:
@@ -60,7 +66,7 @@ def data_folder(name: str, data_root: Path, work_dir: Path) -> Path:
 
 def labelled(data: DatasetIndex, split: str) -> Iterator[tuple[Path, np.ndarray]]:
     """Each image, and its classes."""
-    class_map = map_classes(data)
+    class_map = map_classes(data.scan)
     decoder = MaskDecoder.from_values(class_map.values, class_map.classes)
     for item in data.splits[split]:
         assert item.sample.label
@@ -70,9 +76,11 @@ def labelled(data: DatasetIndex, split: str) -> Iterator[tuple[Path, np.ndarray]
 def with_only(source: Path, names: Sequence[str], folder: Path) -> Path:
     """A copy in which only ``names`` are labelled, and all else is background."""
     if not (folder / "classes.txt").exists():
-        data = scan(source, DataOptions())
+        data = indexed(source)
         table = np.zeros(IGNORE_INDEX + 1, np.uint8)
-        table[[map_classes(data).classes.index(name) for name in names]] = np.arange(len(names)) + 1
+        table[[map_classes(data.scan).classes.index(name) for name in names]] = (
+            np.arange(len(names)) + 1
+        )
         for split in ("train", "val"):
             for image, labels in labelled(data, split):
                 save_pair(folder, split, image, table[labels])

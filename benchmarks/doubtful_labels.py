@@ -8,10 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
-from .data_sets import data_folder, labelled, save_pair
+from .data_sets import data_folder, indexed, labelled, save_pair
 from .record import Record, fill_in, markdown
 from .runs import command, parser_with_folders, run_folder
 
@@ -38,8 +37,8 @@ def plant_error(labels: np.ndarray, classes: int, rng: np.random.Generator) -> n
 
 def write_with_errors(source: Path, folder: Path) -> dict[str, np.ndarray]:
     """The training images, with no split. Returns the wrong pixels, by the image's name."""
-    index = scan(source, DataOptions(), folds=())
-    classes = map_classes(index).classes
+    index = indexed(source, folds=())
+    classes = map_classes(index.scan).classes
     rng = np.random.default_rng(0)
     errors: dict[str, np.ndarray] = {}
     for number, (image, labels) in enumerate(labelled(index, "train")):

@@ -9,10 +9,9 @@ from PIL import Image
 
 from mmseg_moe import load_model
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.utils.config import read_config, source_of
 
-from .data_sets import data_folder, labelled, with_only
+from .data_sets import data_folder, indexed, labelled, with_only
 from .record import Record, fill_in, markdown
 from .runs import command, confusion, mean_iou, parser_with_folders, run_folder, timed_run
 
@@ -39,7 +38,7 @@ class Trial:
 
     @cached_property
     def classes(self) -> list[str]:
-        return map_classes(scan(self.data, DataOptions())).classes
+        return map_classes(indexed(self.data).scan).classes
 
     def folder(self, run: str) -> Path:
         return run_folder(self.work_dir, "extension", self.name, run)
@@ -100,7 +99,7 @@ class Trial:
         folder = self.folder("fine-tuned")
         shutil.copytree(self.only(*self.new), data, dirs_exist_ok=True)
         old = load_model(self.folder("old") / "run")
-        index = scan(data, DataOptions())
+        index = indexed(data)
         old.fast = True
         for split in ("train", "val"):
             for image, labels in labelled(index, split):

@@ -13,8 +13,7 @@ from mmengine import Config
 
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.extend_mediated import SHARE_OF_STEPS, extend_mediated
-from mmseg_moe.apis.superclasses import confusion_matrix
-from mmseg_moe.apis.sweep import sweep
+from mmseg_moe.apis.sweep import confusion_matrix, sweep
 from mmseg_moe.apis.test import build_test_runner, run_test
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.evaluation.pixel_counts import per_class

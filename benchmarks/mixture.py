@@ -17,14 +17,13 @@ from torch import Tensor, nn
 from mmseg_moe import load_model
 from mmseg_moe.autoconfig.new_model import class_weights
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.transforms.resize import resize_labels
 from mmseg_moe.evaluation.pixel_counts import count_pixels, summary
 from mmseg_moe.layers import SoftmaxGate
 from mmseg_moe.ops.bf16 import bf16_autocast
 
-from .data_sets import data_folder, labelled
+from .data_sets import data_folder, indexed, labelled
 from .record import Record, fill_in, markdown
 from .runs import parser_with_folders, trained
 
@@ -163,7 +162,7 @@ def score(*folds: tuple[Callable[[Tensor, Tensor], Tensor], list[Answers]]) -> f
 
 def measure(name: str, other: str | tuple, data_root: Path, work_dir: Path) -> dict:
     folder = data_folder(name, data_root, work_dir)
-    data = scan(folder, DataOptions())
+    data = indexed(folder)
     default = load_model(trained(name, folder, work_dir))
     peer = load_model(other if isinstance(other, str) else trained(name, folder, work_dir, *other))
     widths = {m: m.prepare(data.samples[0].sample.image)[1].shape[1] for m in (default, peer)}
@@ -174,7 +173,7 @@ def measure(name: str, other: str | tuple, data_root: Path, work_dir: Path) -> d
     every = -(-len(data.splits["train"]) // MAX_TRAINING_IMAGES)
     train = [ask(first, model, *pair) for pair in list(labelled(data, "train"))[::every]]
     val = [ask(first, model, *pair) for pair in labelled(data, "val")]
-    weights = torch.tensor(class_weights(map_classes(data).pixels(data.splits["train"])))
+    weights = torch.tensor(class_weights(map_classes(data.scan).pixels(data.splits["train"])))
 
     own = int(first is not default)
     result: dict = {

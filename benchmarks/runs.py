@@ -13,10 +13,9 @@ import numpy as np
 
 from mmseg_moe import load_model
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
-from .data_sets import labelled
+from .data_sets import indexed, labelled
 from .measure import hardware, status_megabytes
 
 
@@ -70,11 +69,11 @@ def trained(name: str, data: Path, work_dir: Path, *options: object) -> Path:
 
 def confusion(model: str | Path, data: Path) -> np.ndarray:
     """Validation pixels, by true class and by the class of that name that ``predict`` gives."""
-    index = scan(data, DataOptions())
+    index = indexed(data)
     predictor = load_model(model)
-    count = len(map_classes(index).classes)
+    count = len(map_classes(index.scan).classes)
     predictor.fast = True
-    ids = np.array([map_classes(index).classes.index(name) for name in predictor.classes])
+    ids = np.array([map_classes(index.scan).classes.index(name) for name in predictor.classes])
     table = np.zeros(count**2, np.int64)
     for image, labels in labelled(index, "val"):
         pairs = count * labels.astype(int) + ids[predictor(image)]

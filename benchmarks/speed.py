@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.compat.depthwise import protect_dilated_depthwise
+from mmseg_moe.compat.layers import protect_dilated_depthwise
 from mmseg_moe.ops import upsample_cross_entropy
 from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
 

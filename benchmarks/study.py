@@ -13,12 +13,11 @@ from mmseg_moe.autoconfig.new_model import setup_new_model
 from mmseg_moe.autoconfig.scoring_config import scoring_config
 from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.engine.loops.feature_store import content_key
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.utils.outputs import Output
 
-from .data_sets import FOUR, data_folder
+from .data_sets import FOUR, data_folder, indexed
 from .measure import hardware
 from .peers import PEERS
 from .record import ROOT, Record, fill_in
@@ -49,8 +48,8 @@ class Study:
         """On every validation image, where a short run had time for only some."""
         meta = read_checkpoint(run).meta
         score = meta["scores"]["mIoU"]
-        if meta["scored_images"] < len(scan(self.data, DataOptions()).splits["val"]):
-            cfg = scoring_config(self.data, str(run), DataOptions())
+        if meta["scored_images"] < len(indexed(self.data).splits["val"]):
+            cfg = scoring_config(indexed(self.data), read_checkpoint(run))
             cfg.update(work_dir=str(run.parent / "test"), log_level="ERROR")
             runner = build_test_runner(cfg, run)
             for network in runner.model.modules():
@@ -79,8 +78,8 @@ class Study:
         timed = not any("seconds" in row for row in self.find(model=peer, minutes=minutes))
         if timed or not config.exists():
             shutil.rmtree(folder, ignore_errors=True)
-            data = scan(self.data, DataOptions())
-            class_map = map_classes(data)
+            data = indexed(self.data)
+            class_map = map_classes(data.scan)
             setup = setup_new_model(data, class_map, PEERS[peer][0], PEERS_ALLOWANCE * minutes)
             folder.mkdir(parents=True, exist_ok=True)
             write_config(build_config(data, class_map, setup), Output(config))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmseg_moe import load_model
-from mmseg_moe.apis.model_labelled_folder import ModelLabels
+from mmseg_moe.apis.distill import ModelLabels
 
 from .data_sets import EXPORTS
 from .runs import command, parser_with_folders, run_folder
@@ -60,11 +60,11 @@ MODELS = {
 def label_photos(photos: Path, folder: Path) -> Path:
     if not (folder / "model-labelled.txt").exists():
         teacher = load_model("streets")
-        labels = ModelLabels(folder, teacher.palette)
+        labels = ModelLabels(folder, teacher)
         teacher.fast = True
         for photo in sorted(photos.glob("*.jpg")):
             labels.add(str(photo), teacher(photo))
-        labels.write_list()
+        (folder / "model-labelled.txt").write_text("\n".join(sorted(labels.names.values())))
     return folder
 
 

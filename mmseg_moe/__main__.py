@@ -1,5 +1,5 @@
 import sys
 
-from mmseg_moe.cli import main
+from mmseg_moe_entry import main
 
 sys.exit(main())

@@ -4,6 +4,7 @@ Importing ``mmseg_moe`` registers every part with MMSeg, which takes seconds. Th
 outside it, so that ``--help`` and a mistyped argument are answered at once.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -25,4 +26,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ImportError as error:  # mmcv or OpenCV is missing, and the message says what to install
         print(f"mmseg-moe: {error}", file=sys.stderr)
         return 1
+    args.exit_messages = os.environ.get(EXIT_MESSAGES)
     return run(args)

@@ -1,8 +1,11 @@
 """Every command's arguments. Nothing here imports torch."""
 
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
+
+AddCommand = Callable[[str, str], ArgumentParser]
 
 MODEL = "a zoo name, a checkpoint, a work directory, a published folder or hf://OWNER/REPO"
 DATA = "a folder or zip of labelled images"
@@ -35,7 +38,7 @@ def _config_arguments(parser: ArgumentParser) -> None:
 
 
 def _reading_arguments(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("reading a data folder, where it does not speak for itself")
+    group = parser.add_argument_group("reading data folders")
     group.add_argument("--classes", help="such as background,road,car")
     group.add_argument(
         "--mask-values",
@@ -54,6 +57,11 @@ def _reading_arguments(parser: ArgumentParser) -> None:
         "--empty",
         choices=["background", "skip"],
         help="whether images without shapes hold nothing to label, or are yet to be labelled",
+    )
+    group.add_argument(
+        "--group-by",
+        metavar="folder|REGEX",
+        help="keep images together by their folder, or by what this finds in their paths",
     )
     group.add_argument(
         "--seed", type=int, help="for training, and for a split that is drawn; by default 0"
@@ -91,12 +99,16 @@ def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
         parser.add_argument("--amp", action="store_true", help="bf16, or fp16 on an older GPU")
 
 
-def _training_commands(add: Any) -> None:
-    parser = add("train", "Train on a data folder, or by a config.")
-    parser.add_argument("source", nargs="?", metavar="DATA|CONFIG", help=SOURCE)
+def _more_data(parser: ArgumentParser) -> None:
     parser.add_argument(
         "more_data", nargs="*", metavar="MORE_DATA", help="further folders to train on"
     )
+
+
+def _training_commands(add: AddCommand) -> None:
+    parser = add("train", "Train on a data folder, or by a config.")
+    parser.add_argument("source", nargs="?", metavar="DATA|CONFIG", help=SOURCE)
+    _more_data(parser)
     _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
     _run_arguments(parser)
     start = parser.add_mutually_exclusive_group()
@@ -105,14 +117,16 @@ def _training_commands(add: Any) -> None:
 
     parser = add("check", "Read all the data, and report every problem.")
     parser.add_argument("source", metavar="DATA|CONFIG", help=SOURCE)
+    _more_data(parser)
     parser.add_argument(
-        "--all", action="store_true", help="list every file's fate, and every problem"
+        "--all", action="store_true", help="list what becomes of every file, and every problem"
     )
     _reading_arguments(parser)
     _config_arguments(parser)
 
     parser = add("init", "Write the config that `train` would build for a data folder, to edit.")
     parser.add_argument("data", metavar="DATA", help=DATA)
+    _more_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE.py", help="the config to write")
     _planning_arguments(parser, 10, "dinov2-small, or dinov2-base on a GPU")
 
@@ -151,7 +165,7 @@ def _training_commands(add: Any) -> None:
     _run_arguments(parser)
 
 
-def _model_commands(add: Any) -> None:
+def _model_commands(add: AddCommand) -> None:
     def with_model(name: str, text: str, out: str) -> ArgumentParser:
         parser = add(name, text)
         parser.add_argument("model", help=MODEL)
@@ -168,7 +182,7 @@ def _model_commands(add: Any) -> None:
     parser.add_argument("--exact", action="store_true", help="keep to fp32, however many images")
     parser.add_argument("--device", help="such as cpu or cuda:1")
 
-    parser = add("suggest", "Pick the photos most worth labelling, with outlines to correct.")
+    parser = add("suggest", "Pick unlike photos to label next, with outlines to correct.")
     parser.add_argument("model", help=MODEL)
     parser.add_argument("photos", nargs="+", metavar="PHOTOS", help="images or folders")
     parser.add_argument("--count", type=int, required=True, metavar="N", help="how many to pick")
@@ -191,7 +205,7 @@ def _model_commands(add: Any) -> None:
     add("zoo", "List the trained models that ship with the package.")
 
 
-def _research_commands(add: Any) -> None:
+def _research_commands(add: AddCommand) -> None:
     parser = add("prepare", "Download a public data set, and put it where the configs expect it.")
     parser.add_argument("name", choices=["voc", "ade20k"], help="VOC 2012 with SBD, or ADE20K")
     parser.add_argument("--data-root", metavar="DIR", help="put it here instead")
@@ -213,7 +227,7 @@ def _research_commands(add: Any) -> None:
     _config_arguments(parser)
 
 
-def _other_commands(add: Any) -> None:
+def _other_commands(add: AddCommand) -> None:
     parser = add("demo", "Train on drawn scenes, with nothing to download.")
     parser.add_argument(
         "--work-dir", default="work_dirs/demo", metavar="DIR", help="for the data and the run"

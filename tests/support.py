@@ -18,16 +18,18 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.cli import main
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, scan
+from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
+from mmseg_moe.datasets.index import index_folder, split_for_training
 from mmseg_moe.datasets.problems import raise_problems
+from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.layers import Gate
 from mmseg_moe.layers.vision_transformer import VisionTransformer
 from mmseg_moe.utils.config import dataset_configs
+from mmseg_moe_entry import main
 
 REPO = Path(__file__).resolve().parents[1]
 TINY_RESNET = dict(type="ResNet", depth=18, stem_channels=4, base_channels=4)
@@ -151,12 +153,13 @@ def plan_as_on(device, monkeypatch):
         monkeypatch.setattr(f"mmseg_moe.autoconfig.{module}.get_device", lambda: device)
 
 
-def scanned(root="data", strict=True, **options):
-    """The index of a data folder. ``strict`` raises its problems, as training does."""
-    index = scan(root, DataOptions(**options))
+def scanned(root="data", strict=True, folds=(), **options):
+    """The index that `train` builds. ``strict`` raises its problems. ``folds=None`` holds out."""
+    index = index_folder(FolderScan(root, DataOptions(**options)))
+    split_for_training(index, Provenance(), folds)
     if strict:
         raise_problems(index.problems + odd_images(index))
-        map_classes(index)
+        map_classes(index.scan)
     return index
 
 

@@ -16,7 +16,7 @@ from support import noise, save
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.test import run_test as evaluate
 from mmseg_moe.engine.runner import build_runner
-from mmseg_moe.engine.schedulers.scale_schedule import scale_schedule
+from mmseg_moe.engine.schedules import scale_schedule
 from mmseg_moe.utils.config import (
     dataset_configs,
     read_config,

@@ -1,26 +1,30 @@
 """A command's arguments, and the config that they stand for."""
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from mmengine import Config
 
-from mmseg_moe.datasets.folder_scan import is_data
-from mmseg_moe.datasets.index import DataOptions
+from mmseg_moe.datasets.folder_scan import DataOptions, is_data
 from mmseg_moe.datasets.io.masks import Value
 from mmseg_moe.datasets.mask_values import parse_value
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import use_mixed_precision
-from mmseg_moe.engine.schedulers.scale_schedule import scale_schedule
-from mmseg_moe.utils.config import dataset_configs, find_config, read_config
+from mmseg_moe.engine.schedules import scale_schedule
+from mmseg_moe.utils.config import CONFIGS, dataset_configs, find_config, read_config
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.paths import CONFIGS
 
-from .model_labelled_folder import MODEL_LABELLED_LIST
+PathLike = str | Path
+Names = str | Sequence[str]
+Values = str | int | Sequence  # such as '0,255', 11, [0, 255] or [(0, 0, 0)]
 
+MODEL_LABELLED = "model-labelled"  # starts the name of each list of images that we labelled
 LENGTH = "train_cfg.max_iters"
+_PATHS = ("work_dir", "data_root", "fine_tune", "stage_two_from", "backbone")
 # What checkpoints keep of a command, so that --resume needs nothing repeated.
 _STORED = ("config", "data_root", "max_iters", "amp", "fine_tune", "stage_two_from")
 
@@ -120,6 +124,7 @@ def _data_options(given: dict) -> DataOptions:
     if "mask_values" in given:
         given["mask_values"] = [_as_values(entry) for entry in _as_list(given["mask_values"])]
     given["void"] = tuple(map(_as_value, _as_list(given.get("void", ()))))
+    given["images"] = str(given.get("images", ""))
     given["mask_suffix"] = given.get("mask_suffix", "").removesuffix(".png")
     options = DataOptions(**given)
     if options.exif not in ("auto", "apply", "ignore"):
@@ -129,16 +134,16 @@ def _data_options(given: dict) -> DataOptions:
     return options
 
 
-def make_args(source: str | Path | None, **options: Any) -> RunArgs:
+def make_args(source: PathLike | None, **options: Any) -> RunArgs:
     """From a data folder or a config, and a command's options. Those that are ``None`` are unset.
 
     Options that would do nothing are refused.
     """
-    options = {
-        key: str(value) if isinstance(value, Path) else value
-        for key, value in options.items()
-        if value is not None
-    }
+    options = {key: value for key, value in options.items() if value is not None}
+    # In Python, no shell has expanded a `~`.
+    options.update({key: os.path.expanduser(options[key]) for key in _PATHS if key in options})
+    options["more_data"] = [*map(os.path.expanduser, options.get("more_data", ()))]
+    source = source and os.path.expanduser(source)
     for_data = {
         key.name: options.pop(key.name) for key in fields(DataOptions) if key.name in options
     }
@@ -173,7 +178,7 @@ def make_args(source: str | Path | None, **options: Any) -> RunArgs:
 
 
 def work_dir_for_data(data: str, given: str | None, suffix: str = "") -> Path:
-    """Never inside the data."""
+    """Return the work directory for a data folder. It is never inside the data."""
     root = Path(data).expanduser().resolve()
     if given is not None:
         if Path(given).resolve().is_relative_to(root):
@@ -213,7 +218,8 @@ def configure(args: RunArgs) -> Config:
     if args.data_root is not None:
         for dataset in dataset_configs(cfg):
             # It is not for further folders, nor for those that `extend` and `distill` wrote.
-            if dataset.get("split") != "more" and dataset.get("ann_file") != MODEL_LABELLED_LIST:
+            is_ours = str(dataset.get("ann_file")).startswith(MODEL_LABELLED)
+            if dataset.get("split") != "more" and not is_ours:
                 dataset.data_root = args.data_root
     further = [dataset for dataset in dataset_configs(cfg) if dataset.get("split") == "more"]
     for dataset, folder in zip(further, args.more_data, strict=False):
@@ -235,3 +241,13 @@ def configure(args: RunArgs) -> Config:
 def load_config(config: str | Path, **options: Any) -> Config:
     """A config as ``train`` would read it, given these options."""
     return configure(make_args(config, **options))
+
+
+@contextmanager
+def running_command() -> Iterator[None]:
+    """Keep out the warnings that say nothing about a user's command."""
+    with warnings.catch_warnings():
+        # MMSeg warns of its own calls, and suggests a binary head to every two-class model.
+        warnings.filterwarnings("ignore", "``build_|For binary segmentation|Default ``avg_non")
+        warnings.filterwarnings("ignore", "", FutureWarning, "mmengine|mmcv|mmseg|torch")
+        yield

@@ -1,36 +1,57 @@
-"""``check``: every problem in the data, every file's fate, and the classes' frequencies."""
+"""``check``: every problem in the data, what becomes of each file, and the classes' shares."""
 
-from pathlib import Path
-from typing import Any
+import copy
 
 import numpy as np
 from mmengine import Config, DefaultScope
 from mmseg.registry import DATASETS, METRICS, MODELS
 from prettytable import PrettyTable
 
+from mmseg_moe.autoconfig.more_data import folder_dataset, join_classes
 from mmseg_moe.datasets import LabelledFolder
-from mmseg_moe.datasets.analysis.check import CheckResult, check_dataset
+from mmseg_moe.datasets.analysis.check import (
+    CheckResult,
+    check_data,
+    check_dataset,
+    config_problems,
+)
+from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DataOptions, scan
-from mmseg_moe.engine.check_data import check_data
-from mmseg_moe.engine.leaks import without_leaks
+from mmseg_moe.datasets.folder_scan import FolderScan
+from mmseg_moe.datasets.index import add_folders, index_folder, split_for_training
+from mmseg_moe.datasets.labelled_folder import share_index
+from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.engine.records import after_training, select_for
 from mmseg_moe.utils.config import as_list, dataset_configs, settle_model_config
 from mmseg_moe.utils.console import some
 from mmseg_moe.utils.errors import building_from_config
 
-from .arguments import configure, make_args
-from .command_scope import running_command
+from .arguments import Names, PathLike, RunArgs, Values, configure, make_args, running_command
 
 ResultsBySplit = dict[str, list[CheckResult]]
 
 
-def check(source: str | Path, **options: Any) -> ResultsBySplit:
-    """Read a data folder or a config's data, as ``mmseg-moe check`` does."""
-    args = make_args(source, **options)
+def check(
+    source: PathLike,
+    *more_data: PathLike,
+    data_root: PathLike | None = None,
+    cfg_options: dict | None = None,
+    classes: Names | None = None,
+    mask_values: Values | None = None,
+    void: Values | None = None,
+    mask_suffix: str | None = None,
+    images: PathLike | None = None,
+    exif: str | None = None,
+    empty: str | None = None,
+    group_by: str | None = None,
+    seed: int | None = None,
+) -> ResultsBySplit:
+    """Read data folders or a config's data. The keywords are the flags of ``mmseg-moe check``."""
+    args = make_args(**locals())
     with running_command(), DefaultScope.overwrite_default_scope("mmseg"):
         if args.data:
-            return _check_folder(args.data, args.data_options)
+            return _check_folders(args)
         return _check_config(configure(args))
 
 
@@ -38,54 +59,73 @@ def _images(results: list[CheckResult]) -> set[str]:
     return {stats.sample.image for result in results for stats in result.samples}
 
 
+def _note_on_scoring(val: list[CheckResult], train: list[CheckResult]) -> None:
+    """Say now what a run would say of its score."""
+    if val and not any(result.problems for result in val):
+        record = after_training(Provenance(), train, has_teacher=False)
+        selection = select_for(val, record, train, blind_parts=FOLDS)
+        val[0].notes += selection.notes() + selection.caveats
+
+
 @building_from_config()
 def _check_config(cfg: Config) -> ResultsBySplit:
     """A test split that repeats the validation split is not shown again."""
     settle_model_config(cfg, MODELS)
     model = MODELS.build(cfg.model)
+    splits = [split for split in ("train", "val", "test") if cfg.get(f"{split}_dataloader")]
+    loaders = {f"{split}_dataloader": copy.deepcopy(cfg[f"{split}_dataloader"]) for split in splits}
+    share_index(list(loaders.values()), Provenance())
     results: ResultsBySplit = {}
-    for split in ("train", "val", "test"):
-        if not cfg.get(f"{split}_dataloader"):
-            continue
+    for split in splits:
         metrics = [METRICS.build(metric) for metric in as_list(cfg.get(f"{split}_evaluator"))]
-        own: list[CheckResult] = []
-        for settings in dataset_configs(cfg, (split,)):
-            own += check_data(model, DATASETS.build({**settings, "lazy_init": True}), metrics)
+        checked: list[CheckResult] = []
+        for settings in dataset_configs(loaders, (split,)):
+            dataset = DATASETS.build({**settings, "lazy_init": True})
+            for result in check_data(model, dataset):
+                result.problems += config_problems(model, dataset, metrics)
+                checked.append(result)
         val_images = _images(results.get("val", []))
-        if split == "test" and val_images and val_images <= _images(own):
-            results["val"][0].problems += [p for result in own for p in result.problems]
+        if split == "test" and val_images and val_images <= _images(checked):
+            results["val"][0].problems += [p for result in checked for p in result.problems]
         else:
-            results[split] = own
-    train = [stats for result in results.get("train", ()) for stats in result.samples]
-    for result in results.get("val", ()):
-        if result.index is None:  # an index has left copies out already
-            without_leaks(result.samples, train, set(), result.notes)
+            results[split] = checked
+    _note_on_scoring(results.get("val", []), results.get("train", []))
     return results
 
 
-def _check_folder(root: str, options: DataOptions) -> ResultsBySplit:
-    index = scan(root, options, folds=())
-    class_map = map_classes(index)
+def _check_folders(args: RunArgs) -> ResultsBySplit:
+    scans = [FolderScan(root, args.data_options) for root in (str(args.data), *args.more_data)]
+    first = split_for_training(index_folder(scans[0]), Provenance(), folds=())
+    index = add_folders(first, scans[1:])
+    class_map = map_classes(scans[0])
+    maps = [class_map, *(join_classes(scans[0], class_map, scan) for scan in scans[1:])]
     pipeline: list[dict] = [{"type": "LoadSceneImage"}]
-    kind = common_kind(index)
+    kind = common_kind(first)
     if kind:
         bands, depth = kind
         pipeline = [{"type": "ScaleBands", "depth": depth, "ranges": [[0, 1]] * bands}]
-    index.notes.insert(0, f"Read as {index.scan.contents.format}")
-    results = {}
-    for split, samples in index.splits.items():
-        if samples:
-            dataset = LabelledFolder(
-                data_root=root,
-                split=split,
-                metainfo={"classes": class_map.classes},
-                mask_values=class_map.values,
-                pipeline=pipeline,
-                lazy_init=True,
-                **options.dataset_settings(),
-            )
-            dataset.index = index
-            results[split] = [check_dataset(dataset)]
+    index.notes += [f"Read as {scan.contents.format}" for scan in scans]
+
+    def check_split(number: int, split: str) -> CheckResult:
+        settings = folder_dataset(scans[number], maps[number])
+        del settings["type"]
+        dataset = LabelledFolder(
+            **settings,
+            split=split,
+            metainfo={"classes": class_map.classes},
+            pipeline=pipeline,
+            lazy_init=True,
+            index=index,
+            folder_values=[folder_map.values for folder_map in maps],
+        )
+        return check_dataset(dataset)
+
+    results = {split: [check_split(0, split)] for split in index.splits if index.splits[split]}
+    results["train"] += [check_split(number, "more") for number in range(1, len(scans))]
+    if index.scored:
+        scored = results.get("val") or [check_split(0, "val")]
+        _note_on_scoring(scored, results["train"])
+        index.notes += scored[0].notes
     return results
 
 

@@ -4,20 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.stored_config import stored_config
 from mmseg_moe.evaluation.comparison.files import ComparisonFiles
 from mmseg_moe.evaluation.comparison.runs import read_run, require_same_images
-from mmseg_moe.evaluation.comparison.tables import Variant
+from mmseg_moe.evaluation.comparison.tables import Variant, score_notes
 from mmseg_moe.inference.cost import measure_cost
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.utils.config import find_config
 from mmseg_moe.utils.console import say_notes
 from mmseg_moe.utils.errors import InputError
 
-from .command_scope import running_command
+from .arguments import running_command
 from .train_variants import train_variants
 
 
@@ -37,7 +36,9 @@ def compare(
     seeds: int | None = None,
     work_dir: str | Path | None = None,
     jobs: int | None = None,
-    **options: Any,
+    max_iters: int | None = None,
+    data_root: str | Path | None = None,
+    cfg_options: dict | None = None,
 ) -> Comparison:
     """Compare runs as ``mmseg-moe compare`` does. The first is the baseline.
 
@@ -46,9 +47,11 @@ def compare(
         out: The CSV file. The page gets the same name.
         seeds: How many runs each config gets.
         jobs: How many runs share a device at once.
-        **options: ``data_root``, ``max_iters`` and ``cfg_options``, for every config.
+        max_iters, data_root, cfg_options: As for ``train``, and for every config.
     """
-    options = {key: value for key, value in options.items() if value is not None}
+    given = {"max_iters": max_iters, "data_root": data_root, "cfg_options": cfg_options}
+    options = {key: value for key, value in given.items() if value is not None}
+    sources = [*map(os.path.expanduser, sources)]
     folders = [source for source in sources if os.path.isdir(source)]
     if folders and len(folders) < len(sources):
         others = [str(source) for source in sources if source not in folders]
@@ -57,8 +60,8 @@ def compare(
         raise InputError("Finished runs take no option but --out")
     if not folders:
         sources = [find_config(source) for source in sources]
-        work_dir = work_dir or "work_dirs/compare"
-    files = ComparisonFiles(Path(out or Path(work_dir or ".", "comparison.csv")))
+        work_dir = os.path.expanduser(work_dir or "work_dirs/compare")
+    files = ComparisonFiles(Path(out or Path(work_dir or ".", "comparison.csv")).expanduser())
     names = _distinct_names(sources)
 
     with running_command():
@@ -67,11 +70,12 @@ def compare(
         else:
             configs = dict(zip(names, map(str, sources), strict=True))
             runs = train_variants(configs, Path(str(work_dir)), seeds, jobs, options)
-        variants = [Variant(name, [*map(read_run, own)]) for name, own in runs.items()]
+        variants = [Variant(name, [*map(read_run, dirs)]) for name, dirs in runs.items()]
         require_same_images([run for variant in variants for run in variant.runs])
         for variant in variants:
             _describe_model(variant)
     files.write(variants)
+    say_notes(score_notes(variants))
     return Comparison(variants, files.table, files.page.path)
 
 
@@ -88,8 +92,9 @@ def _distinct_names(sources: Sequence[str | Path]) -> list[str]:
 
 def _describe_model(variant: Variant) -> None:
     run = variant.runs[0]
+    size = run.metrics.get("image_size")
     try:
         variant.config = stored_config(read_checkpoint(run.model))
-        variant.cost = measure_cost(load_model(run.model), run.metrics["image_size"])
+        variant.cost = measure_cost(load_model(run.model), size) if size else {}
     except InputError as error:  # it has been deleted, or has types of the user's own
         say_notes([f"The cost of {variant.name} is not shown: {error}"])

@@ -1,12 +1,15 @@
 """``distill``: a strong model labels photos, and a small one learns from them."""
 
 import os
+import re
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from mmseg_moe.autoconfig.builder import build_config, concatenated
 from mmseg_moe.autoconfig.config_file import model_reference
@@ -15,88 +18,191 @@ from mmseg_moe.autoconfig.new_model import setup_new_model
 from mmseg_moe.autoconfig.scoring_config import stored_parts, values_for
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets.analysis.copies import find_copies
+from mmseg_moe.datasets.analysis.groups import FOLDS, find_groups
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats, read_sample_stats
 from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import UNLABELLED, DatasetIndex
 from mmseg_moe.datasets.io.file_listing import list_files
-from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import note_about, raise_problems
 from mmseg_moe.datasets.samples import Sample
 from mmseg_moe.inference.load_model import load_model
-from mmseg_moe.inference.prediction import Prediction
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.inference.streaming import stream
-from mmseg_moe.utils.cache import text_digest
-from mmseg_moe.utils.console import Progress, say_notes
+from mmseg_moe.utils.cache import file_stamp, text_digest
+from mmseg_moe.utils.console import track
 from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import atomic_write, reporting_unwritable
+from mmseg_moe.visualization.label_maps import write_labels
 
-from .arguments import RunArgs, make_args, work_dir_for_data
-from .model_labelled_folder import ModelLabels
-from .train import TrainResult, last_name, run_training, scan_for_training
+from .arguments import (
+    MODEL_LABELLED,
+    Names,
+    PathLike,
+    RunArgs,
+    Values,
+    make_args,
+    work_dir_for_data,
+)
+from .train import TrainResult, index_data, last_name, run_training
+
+
+class ModelLabels:
+    """The folder holds the images too, so that it outlasts them and moves with the run."""
+
+    def __init__(self, folder: Path, labeller: Predictor) -> None:
+        self.folder = folder
+        self.labeller = labeller
+        self.names: dict[str, str] = {}  # by the path of the photo
+
+    def add(self, image: str, labels: np.ndarray) -> None:
+        """``labels`` are for the image upright."""
+        source = Path(image).resolve()
+        readable_stem = re.sub(r"[^\w.-]", "_", Path(image).stem[:60]).lstrip(".")
+        name = f"{readable_stem}-{text_digest(file_stamp(str(source))[:4])[:8]}"
+        copy = self.folder / "images" / f"{name}{Path(image).suffix}"
+        with reporting_unwritable(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            try:
+                os.link(source, copy)
+            except OSError:  # it is on another file system
+                shutil.copyfile(source, copy)
+        mask = self.labeller.label_file(self.folder / "masks" / f"{name}.png", name)
+        write_labels(labels, self.labeller.palette, mask)
+        self.names[image] = name
+
+    def dataset(self, photos: Iterable[str], use: str, metainfo: dict, pipeline: list) -> dict:
+        """Return a data set of just these photos: an earlier attempt may have left more."""
+        listing = f"{MODEL_LABELLED}-{use}.txt"
+        with atomic_write(self.folder / listing) as stream:
+            stream.write("\n".join(sorted(self.names[photo] for photo in photos)).encode())
+        return {
+            "type": "SceneDataset",
+            "data_root": self.folder,
+            "data_prefix": {"img_path": "images", "seg_map_path": "masks"},
+            "ann_file": listing,
+            "ignore_index": 255,
+            "exif": "apply",
+            "metainfo": metainfo,
+            "pipeline": pipeline,
+        }
+
 
 DEFAULT_MINUTES = 20.0
 LABELLING_SHARE = 0.35  # of the time
 MIN_LABELLED_PHOTOS = 32  # however short the time is
+MAX_AGREEMENT_PHOTOS = 32
 MIN_TRUE_SHARE = 0.2  # of the training images, by repeating those that people labelled
 
 
 def distill(
-    model: str | Path, data: str | Path, photos: Sequence[str | Path] = (), **options: Any
+    model: PathLike,
+    data: PathLike,
+    photos: PathLike | Sequence[PathLike] = (),
+    *,
+    minutes: float | None = None,
+    backbone: PathLike | None = None,
+    work_dir: PathLike | None = None,
+    max_iters: int | None = None,
+    resume: bool = False,
+    amp: bool = False,
+    launcher: str = "none",
+    data_root: PathLike | None = None,
+    cfg_options: dict | None = None,
+    classes: Names | None = None,
+    mask_values: Values | None = None,
+    void: Values | None = None,
+    mask_suffix: str | None = None,
+    images: PathLike | None = None,
+    exif: str | None = None,
+    empty: str | None = None,
+    group_by: str | None = None,
+    seed: int | None = None,
 ) -> TrainResult:
-    """Train a small model on ``model``'s labels, as ``mmseg-moe distill`` does.
+    """Train a small model on ``model``'s labels. The keywords are the command's flags.
 
     Args:
         data: A folder or zip of labelled images. Its unlabelled images are photos too.
         photos: Images or folders, with no labels.
-        **options: The command's options.
     """
-    args = make_args(data, **options)
+    options = {name: value for name, value in locals().items() if name not in ("model", "photos")}
+    args = make_args(options.pop("data"), **options)
     if not args.data:
         raise InputError(f"distill needs a data folder, and {data} is a config")
-    places = [str(photos)] if isinstance(photos, str | Path) else [*map(str, photos)]
+    places = [*map(os.path.expanduser, [photos] if isinstance(photos, str | Path) else photos)]
     inputs = {"MODEL": last_name(model), "DATA": last_name(data)}
     if places or not args.resume:  # a resumed run has its own copies of them
         inputs["PHOTOS"] = text_digest(sorted(map(last_name, _list_photos(places))))[:16]
-    work_dir = work_dir_for_data(args.data, args.work_dir, "_student")
-    args = replace(args, work_dir=str(work_dir), planned_with=inputs)
-    return run_training(args, partial(_student_config, model, places))
+    folder = work_dir_for_data(args.data, args.work_dir, "_student")
+    args = replace(args, work_dir=str(folder), planned_with=inputs)
+    return run_training(args, partial(_plan_student, os.path.expanduser(model), places))
 
 
-def _student_config(model: str | Path, places: Sequence[str], args: RunArgs) -> dict:
+def _plan_student(model: str, places: Sequence[str], args: RunArgs) -> tuple[dict, DatasetIndex]:
     start = time.monotonic()
     minutes = args.minutes or DEFAULT_MINUTES
     spec = spec_named(args.backbone or "r18-fast")
     checkpoint = read_checkpoint(model)
     stored_parts(checkpoint)
     teacher = load_model(model)
-    index = scan_for_training(args)
+    # Without a split of its own, every label trains: the teacher has most likely seen them all.
+    index = index_data(args, teacher.provenance, sides={"val": [], "train": []})
     class_map = ClassMap(teacher.classes, values_for(checkpoint, index), teacher.palette)
 
     photos = _unseen_photos(places, index)
-    labels = ModelLabels(Path(str(args.work_dir), "model_labelled"), teacher.palette)
+    labels = ModelLabels(Path(str(args.work_dir), "model_labelled"), teacher)
     deadline = start + 60 * minutes * LABELLING_SHARE
     index.notes += _label_photos(teacher, photos, labels, deadline)
-    count = len(labels.names)
-    index.notes.append(f"{count} photo(s) are model-labelled, in {labels.folder}")
-    say_notes(index.summary() + index.notes)
+    photos = [photo for photo in photos if photo.sample.image in labels.names]
+    index.notes.append(f"{len(photos)} photo(s) are model-labelled, in {labels.folder}")
+    held = []
+    if all(matches.same for matches in teacher.provenance.match(index.scored)):
+        held = _photos_for_agreement(photos, index, teacher)
+    taught = sorted(set(labels.names).difference(held))
 
     left = max(round(minutes - (time.monotonic() - start) / 60, 1), minutes / 2)
     setup = setup_new_model(
-        index, class_map, spec, left, scaling=teacher.band_scaling, extra_images=count
+        index, class_map, spec, left, scaling=teacher.band_scaling, extra_images=len(taught)
     )
     config = build_config(index, class_map, setup)
-    if count:
-        times = MIN_TRUE_SHARE / (1 - MIN_TRUE_SHARE) * count / len(index.splits["train"])
+    metainfo = config["data"]["metainfo"]
+    if taught:
+        times = MIN_TRUE_SHARE / (1 - MIN_TRUE_SHARE) * len(taught) / len(index.splits["train"])
         loader = config["train_dataloader"]
         true = {
             "type": "RepeatDataset",
             "times": max(1, round(times)),
             "dataset": loader["dataset"],
         }
-        predicted = labels.dataset(config["data"]["metainfo"], config["train_pipeline"])
+        predicted = labels.dataset(taught, "train", metainfo, config["train_pipeline"])
         loader["dataset"] = concatenated(true, predicted)
         config["taught_by"] = model_reference(model)
-    return config
+    if held:
+        dataset = labels.dataset(held, "val", metainfo, config["scoring_pipeline"])
+        config["val_dataloader"] = {"dataset": dataset}
+        for key in ("val_cfg", "val_evaluator"):  # the base config's stand
+            config.pop(key, None)
+        config["reasons"]["Score"] = f"agreement with the teacher, on {len(held)} other photo(s)"
+    return config, index
+
+
+def _photos_for_agreement(
+    photos: list[SampleStats], index: DatasetIndex, teacher: Predictor
+) -> list[str]:
+    """Whole groups of photos, of which neither the student nor its teacher sees any."""
+    every = photos + index.splits["train"]
+    is_new = [not matches.same for matches in teacher.provenance.match(photos)]
+    groups = [
+        group
+        for group in find_groups(every, index.group_names)
+        if all(number < len(photos) and is_new[number] for number in group)
+    ]
+    limit = min(MAX_AGREEMENT_PHOTOS, -(-len(photos) // FOLDS), len(photos) - 1)
+    held: list[str] = []
+    for group in sorted(groups, key=lambda group: every[group[0]].digest):
+        if len(held) + len(group) <= limit:
+            held += [every[number].sample.image for number in group]
+    return held
 
 
 def _list_photos(places: Sequence[str], notes: list[str] | None = None) -> list[str]:
@@ -120,7 +226,8 @@ def _unseen_photos(places: Sequence[str], index: DatasetIndex) -> list[SampleSta
     folder = index.scan.folder
     unlabelled = [path for path, reason in index.left_out.items() if reason == UNLABELLED]
     held_paths = {p for p in unlabelled if folder.split_of(folder.name(p)) in ("val", "test")}
-    masks = {os.path.realpath(path) for path, fate in index.fates.items() if fate.role == "label"}
+    uses = index.file_uses()
+    masks = {os.path.realpath(path) for path, use in uses.items() if use.role == "label"}
     paths = dict.fromkeys(unlabelled + _list_photos(places, index.notes))
     samples = [Sample(path, path, None) for path in paths if os.path.realpath(path) not in masks]
     photos, problems = read_sample_stats(samples)
@@ -142,28 +249,22 @@ def _label_photos(
     teacher: Predictor, photos: list[SampleStats], labels: ModelLabels, deadline: float
 ) -> list[str]:
     """Label as many as there is time for, and return notes on the others."""
-    progress = Progress("Labelling photos", len(photos))
-    failures = []
-
-    def report(failure: str | None) -> None:
-        progress.advance()
-        if failure:
-            failures.append(failure)
-
-    def keep(path: str, raster: Raster, prediction: Prediction) -> None:
-        labels.add(path, prediction.labels)
-
     # In an order that leaves a fair sample if time runs out.
     paths = [photo.sample.image for photo in sorted(photos, key=lambda photo: photo.digest)]
-    jobs = (
-        (path, partial(Path, path), partial(keep, path))
+    in_time = (
+        (path, path)
         for number, path in enumerate(paths)
         if number < MIN_LABELLED_PHOTOS or time.monotonic() < deadline
     )
+    failures = []
     teacher.fast = True
-    stream(teacher, jobs, report)
-    progress.close()
+    for result in track(stream(teacher, in_time), "Labelling photos", len(paths)):
+        if result.failure:
+            failures.append(result.failure)
+        else:
+            labels.add(result.name, result.prediction.labels)
+    done = len(failures) + len(labels.names)
     return [
         *note_about(failures, "photo(s) could not be labelled"),
-        *note_about(paths[progress.done :], "photo(s) are left out for want of --minutes"),
+        *note_about(paths[done:], "photo(s) are left out for want of --minutes"),
     ]

@@ -9,16 +9,15 @@ from mmengine.runner import Runner
 from mmseg.registry import MODELS
 
 from mmseg_moe.checkpoint import locate_checkpoint
-from mmseg_moe.engine.first_rank import on_first_rank
+from mmseg_moe.engine.process_group import on_first_rank
 from mmseg_moe.engine.resume import find_resume_state
+from mmseg_moe.engine.run_state import unwrap_model
 from mmseg_moe.engine.runner import build_runner
-from mmseg_moe.engine.unwrap import unwrap_model
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.utils.config import settle_model_config
 from mmseg_moe.utils.errors import InputError
 
-from .arguments import LENGTH, RunArgs, configure
-from .command_scope import running_command
+from .arguments import LENGTH, RunArgs, configure, running_command
 from .train import TrainResult, result_of
 
 SHARE_OF_STEPS = 0.6  # of the config's, unless the command is given a length

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mmseg_moe.datasets.prepare.benchmarks import BENCHMARKS
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.folder_lock import locked
+from mmseg_moe.utils.files import locked
 
 
 def prepare(

@@ -1,4 +1,4 @@
-"""``mmseg-moe sweep``: a mediated model's accuracy and cost over its threshold T."""
+"""``sweep`` and ``superclasses``: a mediated model over its threshold T, and its confusions."""
 
 import json
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from mmseg_moe.checkpoint import locate_checkpoint
+from mmseg_moe.datasets.class_folders import held_out_loader
 from mmseg_moe.evaluation.pixel_counts import count_pixels, summary
-from mmseg_moe.evaluation.threshold_sweep import sweep_classifier
-from mmseg_moe.evaluation.timing import milliseconds
+from mmseg_moe.evaluation.threshold_sweep import milliseconds, sweep_classifier
 from mmseg_moe.models import MediatedHead
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
@@ -89,3 +89,22 @@ def sweep(
     numbers.write(text.replace("Infinity", "1e999"))
     plot_sweep(result["val"], plot)
     return result
+
+
+@torch.no_grad()
+def confusion_matrix(cfg: Config, checkpoint: str | Path) -> tuple[np.ndarray, list[str]]:
+    """A classifier's confusions, and its classes. Validation data stays unseen."""
+    if cfg.model.type != "MediatedClassifier":
+        raise InputError("Clustering needs a classifier")
+    runner = build_test_runner(cfg, checkpoint)
+    runner.load_or_resume()
+    model = runner.model.eval()
+    loader = held_out_loader(runner.cfg)
+    if loader is None:
+        raise InputError("Clustering needs images held out: set the training data's holdout")
+    confusion = np.zeros((len(model.classes),) * 2)
+    for data in loader:
+        for sample in model.test_step(data):
+            # Probabilities, not votes: a few images of each class then still fill the matrix.
+            confusion[sample.gt_label] += sample.pred_score.cpu().numpy()
+    return confusion, model.classes

@@ -2,75 +2,152 @@
 
 import copy
 from pathlib import Path
-from typing import Any
 
 from mmengine import Config
 from mmengine.runner import Runner
 
-from mmseg_moe.autoconfig.scoring_config import scoring_config
-from mmseg_moe.checkpoint import locate_checkpoint, read_checkpoint
+from mmseg_moe.autoconfig.builder import LOAD_MASK
+from mmseg_moe.autoconfig.scoring_config import scoring_config, stored_parts
+from mmseg_moe.checkpoint import Checkpoint, locate_checkpoint, read_checkpoint
+from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
+from mmseg_moe.datasets.index import DatasetIndex, index_folder, require_group_names
+from mmseg_moe.deploy.publish import mmseg_config
 from mmseg_moe.engine.hooks import ExpertReportHook
 from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
+from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import say, silence
 from mmseg_moe.utils.errors import InputError
 
-from .arguments import apply_cfg_options, configure, make_args, work_dir_for_data
-from .command_scope import running_command
-from .score_onnx import score_onnx
+from .arguments import (
+    Names,
+    PathLike,
+    RunArgs,
+    Values,
+    apply_cfg_options,
+    configure,
+    make_args,
+    running_command,
+    work_dir_for_data,
+)
+
+_RUN_OPTIONS = {"source", *RunArgs.__annotations__, *DataOptions.__annotations__}
 
 
 def test(
-    source: str | Path,
-    model: str | Path,
+    source: PathLike,
+    model: PathLike,
     *,
     tta: bool = False,
-    out: str | Path | None = None,
-    show_dir: str | Path | None = None,
+    out: PathLike | None = None,
+    show_dir: PathLike | None = None,
     show: bool = False,
     wait_time: float = 2,
     experts: bool = False,
     voc_server: str | None = None,
-    **options: Any,
+    work_dir: PathLike | None = None,
+    launcher: str = "none",
+    data_root: PathLike | None = None,
+    cfg_options: dict | None = None,
+    classes: Names | None = None,
+    mask_values: Values | None = None,
+    void: Values | None = None,
+    mask_suffix: str | None = None,
+    images: PathLike | None = None,
+    exif: str | None = None,
+    empty: str | None = None,
+    group_by: str | None = None,
+    seed: int | None = None,
 ) -> dict:
-    """Score ``model`` as ``mmseg-moe test`` does, and return the metrics, such as ``mIoU``.
+    """Score a model, and return the figures. The keywords are the flags of ``mmseg-moe test``.
+
+    ``mIoU`` is NaN if the model has trained on every image, and no part of it is blind to them.
 
     Args:
         source: A folder or zip of labelled images, a config file, or a shipped config's name.
         model: Whatever ``load_model`` takes.
-        **options: The command's other options, such as ``work_dir`` or ``data_root``.
     """
-    args = make_args(source, **options)
+    args = make_args(**{name: value for name, value in locals().items() if name in _RUN_OPTIONS})
+    outputs = {
+        "out": out and Path(out).expanduser(),
+        "show_dir": show_dir and Path(show_dir).expanduser(),
+    }
     with running_command():
-        path = locate_checkpoint(model)
-        if path.suffix.lower() == ".onnx":
+        graph = None
+        if locate_checkpoint(model).suffix.lower() == ".onnx":
             if tta or out or show_dir or show or experts or voc_server:
                 raise InputError("An ONNX file is only scored. For masks, use `predict`.")
-            return score_onnx(args, path)
-        if args.data:
-            cfg = scoring_config(args.data, model, args.data_options)
-            apply_cfg_options(cfg, args.cfg_options)
-            cfg.work_dir = str(work_dir_for_data(args.data, args.work_dir, "_test"))
-            cfg.launcher = args.launcher
-        else:
-            cfg = configure(args)
+            graph = _describe_graph(locate_checkpoint(model))
+        cfg, index = _test_config(args, graph or model)
+        if graph:
+            return _test_graph(cfg, graph, index)
         if show:
             hook = {"draw": True, "interval": 1, "show": True, "wait_time": wait_time}
             cfg.default_hooks.visualization = {"type": "SegVisualizationHook", **hook}
         return run_test(
-            cfg, model, tta=tta, out=out, show_dir=show_dir, experts=experts, voc_server=voc_server
+            cfg, model, tta=tta, experts=experts, voc_server=voc_server, index=index, **outputs
         )
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # so that users' tests can import it
 
 
-def build_test_runner(cfg: Config, checkpoint: str | Path) -> Runner:
+def _test_config(args: RunArgs, model: PathLike | Checkpoint) -> tuple[Config, DatasetIndex | None]:
+    if not args.data:
+        return configure(args), None
+    index = index_folder(FolderScan(args.data, args.data_options))
+    require_group_names(index)
+    cfg = scoring_config(index, model if isinstance(model, Checkpoint) else read_checkpoint(model))
+    apply_cfg_options(cfg, args.cfg_options)
+    cfg.work_dir = str(work_dir_for_data(args.data, args.work_dir, "_test"))
+    cfg.launcher = args.launcher
+    return cfg, index
+
+
+def _describe_graph(path: Path) -> Checkpoint:
+    """An ONNX file as a checkpoint without weights."""
+    predictor = load_model(path)
+    names = {"classes": predictor.classes, "palette": predictor.palette}
+    meta = {**predictor.meta, "mmseg_moe_config": predictor.meta["config"], "dataset_meta": names}
+    return Checkpoint(str(path), path, {"meta": meta})
+
+
+def _test_graph(cfg: Config, graph: Checkpoint, index: DatasetIndex | None) -> dict:
+    from mmseg_moe.inference.onnx_predictor import ExportedSegmentor  # needs the [export] extra
+
+    cfg.update(model={"type": ExportedSegmentor.__name__, "path": str(graph.path)}, load_from=None)
+    steps = mmseg_config(stored_parts(graph))["test_pipeline"]
+    reading = [step for step in steps if step["type"].startswith(("Load", "ScaleBands"))]
+    pack = {"type": "PackSegInputs", "meta_keys": ("img_path", "label", "exif")}
+    for dataset in dataset_configs(cfg, ("test",)):
+        dataset.pipeline = [*reading, LOAD_MASK, pack]
+    runner = build_runner(cfg, index=index)
+    if list(runner.test_dataloader.dataset.metainfo["classes"]) != graph.classes:
+        raise InputError(f"{graph.name} has the classes {graph.classes}, and the data has others")
+    state_of(runner).loaded = graph.path
+    return _score(runner)
+
+
+def _score(runner: Runner) -> dict:
+    metrics = runner.test()
+    report = state_of(runner).report
+    if report:
+        with silence(runner.cfg.get("log_level") == "ERROR"):
+            say(f"Report: {report}")
+    for hook in runner.hooks:
+        if isinstance(hook, ExpertReportHook):
+            metrics["experts"] = hook.report.result()
+    return metrics
+
+
+def build_test_runner(
+    cfg: Config, checkpoint: PathLike, index: DatasetIndex | None = None
+) -> Runner:
     cfg = copy.deepcopy(cfg)
     cfg.update(load_from=str(checkpoint), resume=False)
     cfg.class_order = read_checkpoint(checkpoint).classes
-    return build_runner(cfg)
+    return build_runner(cfg, index=index)
 
 
 def _predict_for_voc_server(cfg: Config, out: str | Path | None, competition: str) -> Path:
@@ -105,6 +182,7 @@ def run_test(
     show_dir: str | Path | None = None,
     experts: bool = False,
     voc_server: str | None = None,
+    index: DatasetIndex | None = None,
 ) -> dict:
     """Return the metrics. With ``experts``, the experts' report is under that key."""
     cfg = copy.deepcopy(cfg)
@@ -123,13 +201,4 @@ def run_test(
     cfg.custom_hooks = hooks
     if tta:
         _use_tta(cfg)
-    runner = build_test_runner(cfg, checkpoint)
-    metrics = runner.test()
-    report = state_of(runner).report
-    if report:
-        with silence(cfg.get("log_level") == "ERROR"):
-            say(f"Report: {report}")
-    for hook in runner.hooks:
-        if isinstance(hook, ExpertReportHook):
-            metrics["experts"] = hook.report.result()
-    return metrics
+    return _score(build_test_runner(cfg, checkpoint, index))

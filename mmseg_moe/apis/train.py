@@ -1,6 +1,6 @@
 """``train`` and ``init``.
 
-A data folder takes one path: ``scan`` indexes it, ``setup_new_model`` and ``build_config`` make a
+A data folder takes one path: it is indexed, ``setup_new_model`` and ``build_config`` make a
 config, ``write_config`` puts it in the work directory, and from there it is like any other config.
 """
 
@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mmengine.runner import Runner
@@ -16,28 +15,43 @@ from mmengine.runner import Runner
 from mmseg_moe.autoconfig.builder import build_config, concatenated
 from mmseg_moe.autoconfig.config_file import write_config
 from mmseg_moe.autoconfig.model_specs import ModelSpec, default_spec, spec_named, spec_of
-from mmseg_moe.autoconfig.more_data import join_classes, more_dataset
+from mmseg_moe.autoconfig.more_data import folder_dataset, join_classes
 from mmseg_moe.autoconfig.new_model import DEFAULT_MINUTES, setup_new_model
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
+from mmseg_moe.checkpoint.locate import best_checkpoints, locate_checkpoint, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
-from mmseg_moe.datasets.analysis.folds import FoldNames
+from mmseg_moe.datasets.analysis.groups import FOLDS, in_fewer_than_two
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
-from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan, scan_more
+from mmseg_moe.datasets.folder_scan import FolderScan
+from mmseg_moe.datasets.index import DatasetIndex, add_folders, index_folder, split_for_training
 from mmseg_moe.datasets.problems import raise_problems
-from mmseg_moe.engine.first_rank import on_first_rank
-from mmseg_moe.engine.process_group import start_processes
+from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.engine.hooks.stages import read_end_of_stage_one
+from mmseg_moe.engine.process_group import on_first_rank, start_processes
+from mmseg_moe.engine.records import inherited_from
 from mmseg_moe.engine.resume import find_resume_state
 from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.engine.work_dir import claim_work_dir
+from mmseg_moe.evaluation.score import Score
 from mmseg_moe.utils.console import say_notes, some
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
 
-from .arguments import RunArgs, configure, make_args, work_dir_for_data
-from .command_scope import running_command
+from .arguments import (
+    Names,
+    PathLike,
+    RunArgs,
+    Values,
+    configure,
+    make_args,
+    running_command,
+    work_dir_for_data,
+)
+
+# From a command's arguments to a config for its data, and the index that it was planned on.
+Planner = Callable[[RunArgs], tuple[dict, DatasetIndex]]
 
 
 @dataclass(frozen=True)
@@ -47,101 +61,156 @@ class TrainResult:
     Attributes:
         model: The checkpoint with the best validation score, or else the last one. It is ``None``
             if the config saves none.
-        scores: That checkpoint's validation metrics, such as ``mIoU``.
-        scored_on: Which data they are from, in words.
+        score: That checkpoint's, with its interval and its caveats.
         report: The HTML report, if the run wrote one.
     """
 
     work_dir: Path
     model: Path | None
-    scores: dict[str, float]
-    scored_on: str
+    score: Score
     report: Path | None
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """The score's figures, such as ``mIoU``, which is NaN where no honest one exists."""
+        return self.score.figures
 
-def train(source: str | Path | None = None, *more_data: str | Path, **options: Any) -> TrainResult:
-    """Train on a data folder or by a config, as ``mmseg-moe train`` does.
+    @property
+    def scored_on(self) -> str:
+        return self.score.scored_on
+
+
+def train(
+    source: PathLike | None = None,
+    *more_data: PathLike,
+    minutes: float | None = None,
+    backbone: PathLike | None = None,
+    fine_tune: PathLike | None = None,
+    stage_two_from: PathLike | None = None,
+    work_dir: PathLike | None = None,
+    max_iters: int | None = None,
+    resume: bool = False,
+    amp: bool = False,
+    launcher: str = "none",
+    data_root: PathLike | None = None,
+    cfg_options: dict | None = None,
+    classes: Names | None = None,
+    mask_values: Values | None = None,
+    void: Values | None = None,
+    mask_suffix: str | None = None,
+    images: PathLike | None = None,
+    exif: str | None = None,
+    empty: str | None = None,
+    group_by: str | None = None,
+    seed: int | None = None,
+) -> TrainResult:
+    """Train on a data folder or by a config. The keywords are the flags of ``mmseg-moe train``.
 
     Args:
         source: A folder or zip of labelled images, a config file, or a shipped config's name.
         *more_data: Further folders to train on, in any formats.
-        **options: The command's options, such as ``work_dir='run'``, ``minutes=5``,
-            ``classes=['background', 'crack']`` or ``cfg_options={'randomness.seed': 1}``.
     """
-    args = make_args(source, more_data=[*map(str, more_data)], **options)
+    args = make_args(**locals())
     if more_data:
         names = repr([*map(last_name, more_data)])
         args = replace(args, planned_with={**args.planned_with, "MORE_DATA": names})
-    return run_training(args, config_for_data)
+    return run_training(args, plan_for_data)
 
 
-def init(data: str | Path, out: str | Path, **options: Any) -> dict:
-    """Write the config that ``train`` would build for a data folder, and return its variables."""
-    output = Output(out).require_free()
+def init(
+    data: PathLike,
+    out: PathLike,
+    *more_data: PathLike,
+    minutes: float | None = None,
+    backbone: PathLike | None = None,
+    classes: Names | None = None,
+    mask_values: Values | None = None,
+    void: Values | None = None,
+    mask_suffix: str | None = None,
+    images: PathLike | None = None,
+    exif: str | None = None,
+    empty: str | None = None,
+    group_by: str | None = None,
+    seed: int | None = None,
+) -> dict:
+    """Write the config that ``train`` would build for data folders, and return its variables."""
+    options = dict(locals())
+    output = Output(options.pop("out")).require_free()
     if output.path.suffix != ".py":
         raise InputError(f"--out must end in .py, got {out}")
-    args = make_args(data, **options)
+    args = make_args(options.pop("data"), **options)
     if not args.data:
         raise InputError(f"init needs a data folder, and {data} is a config")
     with running_command():
-        config = config_for_data(args)
+        config, index = plan_for_data(args)
+    say_notes(index.summary())
     write_config(config, output)
     return config
 
 
-def config_for_data(args: RunArgs) -> dict:
+def index_data(args: RunArgs, seen: Provenance, **split: object) -> DatasetIndex:
+    """Index the first folder for training. ``split`` is for ``split_for_training``."""
+    assert args.data
+    index = index_folder(FolderScan(args.data, args.data_options))
+    split_for_training(index, seen, **split)  # type: ignore[arg-type]
+    raise_problems(index.problems + odd_images(index))
+    return index
+
+
+def _seen_by_parent(args: RunArgs) -> Provenance:
+    if args.stage_two_from:
+        return inherited_from(read_end_of_stage_one(args.stage_two_from))
+    parent = args.fine_tune or args.cfg_options.get("load_from")
+    return inherited_from(read_checkpoint(parent) if parent else None)
+
+
+def plan_for_data(args: RunArgs) -> tuple[dict, DatasetIndex]:
     spec = _model_spec(args)
-    index = scan_for_training(args, folds=())
-    class_map = map_classes(index)
-    index.notes += _note_classes_in_one_fold(index, class_map)
-    say_notes(index.summary() + index.notes)
-    more = [_scan_more(folder, args.data_options) for folder in args.more_data]
-    more_maps = [join_classes(index, class_map, own) for own in more]
-    pairs = list(zip(more, more_maps, strict=True))
+    seen = _seen_by_parent(args)
+    first = index_data(args, seen, folds=())
+    scans = [FolderScan(folder, args.data_options) for folder in args.more_data]
+    index = add_folders(first, scans)
+    raise_problems(index.problems)
+    class_map = map_classes(first.scan)
+    more_maps = [join_classes(first.scan, class_map, scan) for scan in scans]
+    extra_pixels = np.zeros(len(class_map.classes))
+    for number, more_map in enumerate(more_maps, 1):
+        pixels = more_map.pixels(index.from_folder(number, index.splits["train"]))
+        extra_pixels[: len(pixels)] += pixels
     setup = setup_new_model(
-        index,
+        first,
         class_map,
         spec,
         args.minutes or DEFAULT_MINUTES,
-        extra_images=sum(len(own.samples) for own in more),
-        extra_pixels=sum(own_map.pixels(own.samples) for own, own_map in pairs),
+        extra_images=max(0, len(index.splits["train"]) - len(first.splits["train"])),
+        extra_pixels=extra_pixels,
+        can_score=not all(matches.same for matches in seen.match(first.scored)),
     )
-    config = build_config(index, class_map, setup)
-    if more:
+    runs = (setup.budget.cross_validation or {}).get("runs", FOLDS)
+    index.notes += _note_unmeasurable_classes(first, class_map, runs)
+    config = build_config(first, class_map, setup)
+    if scans:
+        shared = {"metainfo": config["data"]["metainfo"], "pipeline": config["train_pipeline"]}
+        datasets = [
+            {**folder_dataset(scan, more_map), "split": "more", **shared}
+            for scan, more_map in zip(scans, more_maps, strict=True)
+        ]
         loader = config["train_dataloader"]
-        datasets = [more_dataset(config, *pair) for pair in pairs]
         loader["dataset"] = concatenated(loader["dataset"], *datasets)
-    return config
+    return config, index
 
 
-def _note_classes_in_one_fold(index: DatasetIndex, class_map: ClassMap) -> list[str]:
+def _note_unmeasurable_classes(index: DatasetIndex, class_map: ClassMap, runs: int) -> list[str]:
     if not index.folds:
         return []
-    pixels = class_map.areas_and_outlines(index.splits["train"])[0]
-    folds = np.array([index.folds[stats.sample.image] for stats in index.splits["train"]])
-    columns = zip(class_map.classes, pixels.T, strict=True)
-    lone = [name for name, own in columns if len(set(folds[own > 0])) == 1]
-    if not lone:
+    pixels = class_map.areas_and_outlines(index.scored)[0]
+    parts = [index.folds[stats.sample.image] % runs for stats in index.scored]
+    labels = [np.flatnonzero(row).tolist() for row in pixels]
+    lone = in_fewer_than_two(zip(parts, labels, strict=True), len(class_map.classes))
+    names = [class_map.classes[label] for label in lone if pixels[:, label].any()]
+    if not names:
         return []
-    return [
-        f"Only one fold has {some(lone, 8)}. The model learns such a class, but scores 0 on it "
-        "until it is labelled in another image"
-    ]
-
-
-def _scan_more(folder: str, options: DataOptions) -> DatasetIndex:
-    """What is said of the classes and the files is about the first folder."""
-    index = scan_more(folder, DataOptions(exif=options.exif, empty=options.empty))
-    raise_problems(index.problems)
-    say_notes(index.summary() + index.notes)
-    return index
-
-
-def scan_for_training(args: RunArgs, folds: FoldNames | None = None) -> DatasetIndex:
-    assert args.data
-    index = scan(args.data, args.data_options, folds=folds)
-    raise_problems(index.problems + odd_images(index))
-    return index
+    return [f"To be measured, these classes need labels in more images: {some(names, 30)}"]
 
 
 def _model_spec(args: RunArgs) -> ModelSpec:
@@ -154,11 +223,11 @@ def _model_spec(args: RunArgs) -> ModelSpec:
     return default_spec()
 
 
-def run_training(args: RunArgs, build: Callable[[RunArgs], dict]) -> TrainResult:
+def run_training(args: RunArgs, plan: Planner) -> TrainResult:
     """Claim the work directory, settle on a config, and train it.
 
     Args:
-        build: Builds the config for ``args.data``. A resumed run keeps the one that it has.
+        plan: Builds the config for ``args.data``. A resumed run keeps the one that it has.
     """
     dist_cfg = None
     if args.data:
@@ -180,21 +249,24 @@ def run_training(args: RunArgs, build: Callable[[RunArgs], dict]) -> TrainResult
     start_processes(args.launcher, dist_cfg)
     with running_command(), claim_work_dir(work_dir, args.resume):
         earlier = find_resume_state(work_dir) if args.resume else None
+        index = None
+
+        def write_plan() -> str:
+            nonlocal index  # the other processes index the data by the config
+            config, index = plan(args)
+            output = Output.beside(work_dir / "config.py", "config")
+            write_config(config, output, replaceable=True)
+            return str(output.path)
+
         if earlier:
             _require_same_plan(args, earlier.args)
             args = replace(args, data_root=args.data or args.data_root)
             args = args.continuing(earlier.args, work_dir)
         elif args.data:
-            args = replace(args, config=on_first_rank(lambda: _write_config(build(args), work_dir)))
-        runner = build_runner(configure(args), args.stored(work_dir), earlier)
+            args = replace(args, config=on_first_rank(write_plan))
+        runner = build_runner(configure(args), args.stored(work_dir), earlier, index)
         runner.train()
         return on_first_rank(lambda: result_of(runner))
-
-
-def _write_config(config: dict, work_dir: Path) -> str:
-    output = Output.beside(work_dir / "config.py", "config")
-    write_config(config, output, replaceable=True)
-    return str(output.path)
 
 
 def _require_same_plan(args: RunArgs, stored: dict) -> None:
@@ -216,9 +288,8 @@ def last_name(path: str | Path) -> str:
 
 def result_of(runner: Runner) -> TrainResult:
     work_dir = Path(runner.cfg.work_dir)
-    report = state_of(runner).report
+    state = state_of(runner)
     if not (best_checkpoints(work_dir) or run_checkpoints(work_dir)):
-        return TrainResult(work_dir, None, {}, "", report)
-    chosen = read_checkpoint(work_dir)
-    scores = chosen.meta.get("scores", {})
-    return TrainResult(work_dir, chosen.path, scores, chosen.meta.get("scored_on", ""), report)
+        return TrainResult(work_dir, None, state.score or Score.absent(), state.report)
+    score = state.score or Score.from_meta(read_checkpoint(work_dir).meta)
+    return TrainResult(work_dir, locate_checkpoint(work_dir), score, state.report)

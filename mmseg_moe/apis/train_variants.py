@@ -17,6 +17,7 @@ from mmengine import Config
 from mmseg_moe.checkpoint import config_to_json, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import config_from_json
 from mmseg_moe.engine.hooks.stages import END_OF_STAGE_ONE, first_step_of_stage_two
+from mmseg_moe.engine.resolve import is_cross_validated
 from mmseg_moe.utils.config import as_list, differences
 from mmseg_moe.utils.console import Progress, say
 from mmseg_moe.utils.errors import InputError
@@ -41,6 +42,8 @@ def _without_expert_terms(cfg: Config) -> dict:
 
 def shares_stage_one(baseline: Config, variant: Config) -> bool:
     if not 0 < (first_step_of_stage_two(baseline) or 0) < baseline.train_cfg.get("max_iters", 0):
+        return False
+    if is_cross_validated(variant):  # that stage has seen every fold
         return False
     head = baseline.model.get("decode_head", {})
     has_no_gate = head.get("gate", True) is None or head.get("adaptive") is False
@@ -152,11 +155,11 @@ def train_variants(
             say(f"{name} starts from stage 1 of {first}")
         for seed in range(seeds or 1):
             folder = work_dir / name / f"seed_{seed}"
-            own = {**options, "source": config, "work_dir": folder, "resume": True}
-            own["cfg_options"] = {**options.get("cfg_options", {}), "randomness.seed": seed}
+            settings = {**options, "source": config, "work_dir": folder, "resume": True}
+            settings["cfg_options"] = {**options.get("cfg_options", {}), "randomness.seed": seed}
             baseline = runs[first][seed] if is_variant else None
             if baseline:
-                own["stage_two_from"] = baseline.work_dir
-            runs[name].append(_Run(folder, own, baseline))
-    _train_all([run for own in runs.values() for run in own], _devices(jobs or 1))
-    return {name: [run.work_dir for run in own] for name, own in runs.items()}
+                settings["stage_two_from"] = baseline.work_dir
+            runs[name].append(_Run(folder, settings, baseline))
+    _train_all([run for seeded in runs.values() for run in seeded], _devices(jobs or 1))
+    return {name: [run.work_dir for run in seeded] for name, seeded in runs.items()}

@@ -8,8 +8,7 @@ from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.io.tiff import is_tiff
 from mmseg_moe.layers.vision_transformer import PATCH
-from mmseg_moe.utils.config import Expression
-from mmseg_moe.utils.paths import base_reference
+from mmseg_moe.utils.config import Expression, base_reference
 
 from .batch_size import BatchShape
 from .scale import Scale
@@ -130,7 +129,7 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
         "palette": class_map.palette,
         "reasons": dict(setup.reasons),
         "model": setup.model,
-        "randomness": {"seed": index.options.seed},
+        "randomness": {"seed": index.scan.options.seed},
         **setup.overrides,
         **_schedule(setup, first_pipeline),
         **pipelines,
@@ -140,12 +139,11 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
         "data_root": index.root,
         "metainfo": {"classes": config["classes"], "palette": config["palette"]},
         "mask_values": config["mask_values"],
-        **index.options.dataset_settings(),
+        **index.scan.options.dataset_settings(),
     }
-    if index.drew_split:
-        config["sides"] = data["sides"] = index.sides()
-    if index.folds:
-        config["folds"] = data["folds"] = index.fold_names()
+    stored_split = index.stored_split()
+    config.update(stored_split)
+    data.update(stored_split)
     if index.scan.contents.class_list:
         data["class_list"] = index.scan.contents.class_list.entries()
     config["data"] = data

@@ -12,7 +12,7 @@ COMMENTS = {
     "mask_values": "Each value in the labels, and its class. None is not trained on or scored.",
     "reasons": "Why the settings below are as they are. `train` prints these.",
     "scoring_pipeline": "MMSegInferencer looks for a LoadImageFromFile step.",
-    "sides": "The data has no validation split, so one is held out. New images get a side too.",
+    "sides": "The data has no validation split. These are the images that train and validate.",
     "folds": "There is no validation split, so each fold is scored by a model that is blind to it.",
     "data": "What the three splits share.",
     "taught_by": "The model that labelled model_labelled/. This one inherits its terms.",

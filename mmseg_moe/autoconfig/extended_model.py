@@ -8,9 +8,9 @@ import torch
 from mmengine.device import get_device
 
 from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
-from mmseg_moe.datasets.class_names import BACKGROUND, is_background
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
+from mmseg_moe.datasets.mask_decoder import BACKGROUND, is_background
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.utils.config import find_typed_dicts
 from mmseg_moe.utils.errors import InputError
@@ -23,8 +23,6 @@ from .scale import Scale, median_size
 from .time_budget import Workload, fit_to_time
 
 WEIGHT_POWER = 0.1  # half that of `train`, or the new classes take the old ones' pixels
-MAX_VALIDATED = 16  # the old model has to label these first
-TRAINING_SHARE = 0.87  # of the time, for the same reason
 _NAMES_FOR_THE_REST = ("other", "others", "rest", "none", "null", "void", "old", "unknown")
 
 
@@ -33,27 +31,25 @@ class ExtendedClasses(NamedTuple):
 
     Attributes:
         claims: The classes that the data labels, and so the new expert learns.
-        unlabelled: An old class that stands for all other pixels. The expert learns only that
-            they are none of its own.
+            An old class stands for all other pixels, which are only known to be none of these.
     """
 
     class_map: ClassMap
     claims: list[int]
-    unlabelled: int
 
 
 def extend_classes(index: DatasetIndex, old: Predictor) -> ExtendedClasses:
-    own = map_classes(index)
-    pixels = own.pixels(index.samples)
-    present = [name for name, count in zip(own.classes, pixels, strict=True) if count]
+    data_map = map_classes(index.scan)
+    pixels = data_map.pixels(index.samples)
+    present = [name for name, count in zip(data_map.classes, pixels, strict=True) if count]
 
     def is_the_rest(name: str) -> bool:
-        is_first = name == own.classes[0]
+        is_first = name == data_map.classes[0]
         return is_background(name) or (is_first and name.lower() in _NAMES_FOR_THE_REST)
 
     labelled = [name for name in present if not is_the_rest(name)]
     contents = index.scan.contents
-    if labelled and not (contents.class_list or contents.shape_names or index.options.classes):
+    if labelled and not (contents.class_list or contents.shape_names or index.scan.options.classes):
         raise InputError(
             f"{index.root} does not name its classes ({', '.join(labelled)}). Pass --classes "
             f"{BACKGROUND},NAME,..."
@@ -68,12 +64,11 @@ def extend_classes(index: DatasetIndex, old: Predictor) -> ExtendedClasses:
     new_names: dict[str | None, str | None] = {name: name for name in labelled}
     if any(map(is_the_rest, present)):  # otherwise, what is ignored was simply not labelled
         new_names[None] = None
-    values = [(value, new_names.get(name, spare)) for value, name in own.values]
+    values = [(value, new_names.get(name, spare)) for value, name in data_map.values]
     colours = old.palette + distinct_colours(len(classes))[len(old.classes) :]
     return ExtendedClasses(
         class_map=ClassMap(classes, values, colours),
         claims=[classes.index(name) for name in labelled],
-        unlabelled=IGNORE_INDEX if spare is None else classes.index(spare),
     )
 
 
@@ -142,7 +137,7 @@ def _scale_of(old: Predictor, index: DatasetIndex, multiple: int) -> Scale:
 def setup_extension(
     index: DatasetIndex, old: Predictor, extended: ExtendedClasses, minutes: float
 ) -> TrainingSetup:
-    class_map, claims, _ = extended
+    class_map, claims = extended
     pixels = class_map.pixels(index.splits["train"])
     rest = pixels.sum() - pixels[claims].sum()
     weights = class_weights(np.array([rest, *pixels[claims]]), WEIGHT_POWER)
@@ -151,10 +146,10 @@ def setup_extension(
     stores_features = has_dinov2 and get_device() != "cuda"
 
     images = len(index.splits["train"])
-    work = Workload(index, len(class_map.classes), images, stores_features, MAX_VALIDATED)
+    work = Workload(index, len(class_map.classes), images, stores_features)
     scale = _scale_of(old, index, multiple=28 if has_dinov2 else 16)
     batches = batch_choices(scale, stores_features=True, tunes=False)[:1]
-    scale, batch, budget = fit_to_time(work, model, scale, batches, TRAINING_SHARE * minutes)
+    scale, batch, budget = fit_to_time(work, model, scale, batches, minutes)
 
     steps = old.config["test_pipeline"]
     not_resizing = ("Load", "Pack", "ScaleBands")
@@ -172,6 +167,6 @@ def setup_extension(
         reasons={
             "Expert": f"learns {new_classes}; the old weights stay as they are",
             "Budget": budget.describe(minutes),
-            "Scoring": "old classes against the old model's answers, which shows only what is kept",
+            "Score": f"of {new_classes} alone, on images that the old model has not seen",
         },
     )

@@ -2,7 +2,7 @@
 
 import copy
 
-from mmseg_moe.datasets.analysis.folds import FOLDS
+from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.utils.config import find_typed_dicts, read_config
 
 from .model_specs import ModelSpec

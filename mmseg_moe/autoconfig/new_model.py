@@ -89,13 +89,17 @@ def setup_new_model(
     scaling: dict | None = None,
     extra_images: int = 0,
     extra_pixels: np.ndarray | int = 0,
+    can_score: bool = True,
 ) -> TrainingSetup:
     """Time the model on this machine, and choose its scale, batch and length.
 
     Args:
         scaling: A ``ScaleBands`` step. By default it comes from the data.
-        extra_images: How many will be trained on beside the data's own.
+        extra_images: How many will be trained on beside the index's. They change neither the
+            backbone nor the scale, so that two rounds of labelling can be compared.
         extra_pixels: Theirs, by class, where they are known.
+        can_score: False if the starting weights have seen every image, so that cross-validation
+            would only take time.
     """
     pixels = class_map.pixels(index.splits["train"]) + extra_pixels
     if not pixels.any():
@@ -111,9 +115,9 @@ def setup_new_model(
     model = configure(spec)
     has_fold_experts = stores_features and model["decode_head"]["type"] == "FoldExpertsHead"
 
-    images = len(index.splits["train"]) + extra_images
-    cross_validates = bool(index.folds) and not has_fold_experts
-    work = Workload(index, classes, images, stores_features, cross_validates=cross_validates)
+    cross_validates = bool(index.folds) and can_score and not has_fold_experts
+    images = len(index.splits["train"])
+    work = Workload(index, classes, images, stores_features, cross_validates)
     scale = choose_scale(index, class_map, spec)
     upgrade = None
     if spec.may_grow and stores_features:
@@ -122,7 +126,7 @@ def setup_new_model(
         scale = upgrade.scale
         model = configure(upgrade.spec)
     batches = batch_choices(scale, stores_features=stores_features, tunes=tunes)
-    scale, batch, budget = fit_to_time(work, model, scale, batches, minutes)
+    scale, batch, budget = fit_to_time(work, model, scale, batches, minutes, extra_images)
 
     weights = class_weights(pixels, weight_power(budget.possible))
     set_class_weights(model, weights)
@@ -138,7 +142,7 @@ def setup_new_model(
     optimizer = optimizer_changes(model, tunes)
     zoom = 1.5
     if stores_features:
-        zoom = 1.3 if budget.views >= 2 * images else 1.1
+        zoom = 1.3 if budget.views >= 2 * (images + extra_images) else 1.1
 
     height, width = median_size(index)
     new_height, new_width = scale.size_for(height, width)
@@ -157,7 +161,7 @@ def setup_new_model(
             "Backbone": _describe_backbone(work, budget, tunes),
             "Balance": balance,
             "Budget": budget.describe(minutes),
-            **_describe_folds(work, budget),
+            **(_describe_folds(work, budget) if can_score or has_fold_experts else {}),
             "Speed": _describe_prediction(budget, upgrade),
         },
         overrides={"optim_wrapper": optimizer} if optimizer else {},

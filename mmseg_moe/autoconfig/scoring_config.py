@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from mmengine import Config
 
-from mmseg_moe.checkpoint import Checkpoint, read_checkpoint
+from mmseg_moe.checkpoint import Checkpoint
 from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.class_names import BACKGROUND, is_background
-from mmseg_moe.datasets.index import DataOptions, DatasetIndex, scan
+from mmseg_moe.datasets.index import DatasetIndex, split_for_training
 from mmseg_moe.datasets.io.masks import RawMask
+from mmseg_moe.datasets.mask_decoder import BACKGROUND, is_background
 from mmseg_moe.datasets.mask_values import ValueNames
 from mmseg_moe.datasets.problems import raise_problems
+from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.deploy.publish import mmseg_config
 from mmseg_moe.utils.config import dataset_configs, read_config
-from mmseg_moe.utils.console import say_notes, some
+from mmseg_moe.utils.console import some
 from mmseg_moe.utils.errors import InputError
 
 from .builder import LOAD_MASK, tta_pipeline
@@ -55,7 +55,7 @@ def _as_trained(checkpoint: Checkpoint, masks: Sequence[RawMask]) -> ValueNames 
 def values_for(checkpoint: Checkpoint, index: DatasetIndex) -> ValueNames:
     """Labels mean the model's classes: by name where the data names them."""
     classes = checkpoint.classes
-    options = index.options
+    options = index.scan.options
     table = index.scan.contents.class_list
     masks = [stats.mask for stats in index.samples if stats.mask]
     has_shapes = any(mask.names is not None for mask in masks)
@@ -67,7 +67,7 @@ def values_for(checkpoint: Checkpoint, index: DatasetIndex) -> ValueNames:
             return as_trained
     if not names and any(mask.names is None for mask in masks):
         options = replace(options, classes=classes)
-    pairs = map_classes(index, options).values
+    pairs = map_classes(index.scan, options).values
 
     present: set = set()
     for mask in masks:
@@ -91,33 +91,28 @@ def values_for(checkpoint: Checkpoint, index: DatasetIndex) -> ValueNames:
     return [(value, models_name(name)) for value, name in pairs]
 
 
-def scoring_dataset(data: str | Path, checkpoint: Checkpoint, options: DataOptions) -> dict:
-    """The test split, or else validation; of data with no split, all images."""
-    index = scan(data, options, for_training=False)
+def scoring_config(index: DatasetIndex, checkpoint: Checkpoint) -> Config:
+    """Score on the test split, or else validation; of data with no split, on all images."""
     raise_problems(index.problems)
-    values = values_for(checkpoint, index)
-    has_splits = len([members for members in index.splits.values() if members]) > 1
-    say_notes(index.notes)
-
+    has_splits = sum(bool(members) for members in index.splits.values()) > 1
+    if has_splits:  # as for training, so that copies leave them
+        split_for_training(index, Provenance(), folds=())
+    hosted = mmseg_config(stored_parts(checkpoint))
+    *steps, pack = hosted["test_pipeline"]
     dataset_meta = checkpoint.meta["dataset_meta"]
-    return {
+    dataset = {
         "type": "LabelledFolder",
-        "data_root": str(data),
+        "data_root": str(index.root),
         "split": "test" if has_splits else "all",
         "test_mode": True,
         "metainfo": {
             key: dataset_meta[key] for key in ("classes", "palette") if key in dataset_meta
         },
-        "mask_values": values,
-        **options.dataset_settings(),
+        "mask_values": values_for(checkpoint, index),
+        **index.scan.options.dataset_settings(),
+        **index.stored_split(),
+        "pipeline": [*steps, LOAD_MASK, pack],
     }
-
-
-def scoring_config(data: str | Path, model: str | Path, options: DataOptions) -> Config:
-    checkpoint = read_checkpoint(model)
-    hosted = mmseg_config(stored_parts(checkpoint))
-    *steps, pack = hosted["test_pipeline"]
-    dataset = {**scoring_dataset(data, checkpoint, options), "pipeline": [*steps, LOAD_MASK, pack]}
     cfg = read_config("_base_/runtime.py")
     cfg.update(
         model=hosted["model"],

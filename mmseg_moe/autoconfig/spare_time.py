@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from mmseg_moe.checkpoint import locate_checkpoint
+from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+from mmseg_moe.checkpoint.locate import PUBLISHED_NAME
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import ARCHS, PINNED
-from mmseg_moe.utils.errors import InputError
 
 from .batch_size import batch_choices
 from .model_specs import ModelSpec, spec_named
@@ -57,10 +58,13 @@ def _as_for_base(speed: Speed) -> Speed:
 
 
 def can_download_base() -> bool:
-    """A machine that is offline may have only DINOv2-S in its cache."""
+    """Ask without downloading. A machine that is offline may have only DINOv2-S in its cache."""
+    repository, revision = PINNED["base"].split("@")
+    if try_to_load_from_cache(repository, PUBLISHED_NAME, revision=revision):
+        return True
     try:
-        locate_checkpoint(f"hf://{PINNED['base']}")
-    except InputError:
+        get_hf_file_metadata(hf_hub_url(repository, PUBLISHED_NAME, revision=revision))
+    except Exception:  # each release of the client has another HTTP library's errors
         return False
     return True
 
@@ -76,8 +80,8 @@ def use_spare_time(
     for sharper in _sharper_scales(scale):
         if has_time_for(work, sharper, batch, speed, minutes):
             return Upgrade("sharper images", spec, sharper, seconds)
-    for own in _scales_for_base(scale):
-        if has_time_for(work, own, batch, _as_for_base(speed), minutes):
-            upgrade = Upgrade("DINOv2-B", spec_named("dinov2-base"), own, seconds)
+    for smaller in _scales_for_base(scale):
+        if has_time_for(work, smaller, batch, _as_for_base(speed), minutes):
+            upgrade = Upgrade("DINOv2-B", spec_named("dinov2-base"), smaller, seconds)
             return upgrade if can_download_base() else None
     return None

@@ -16,11 +16,10 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 
-from mmseg_moe.datasets.analysis.folds import FOLDS
+from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.engine.fast_step.cuda_graph import CannotCapture
 from mmseg_moe.engine.fast_step.step import FastStep
-from mmseg_moe.engine.optimizers.fast_optim_wrapper import FastOptimWrapper
-from mmseg_moe.engine.optimizers.fused_groups import can_fuse, fused_groups
+from mmseg_moe.engine.optimizers.fast_optim_wrapper import FastOptimWrapper, can_fuse, fused_groups
 from mmseg_moe.engine.optimizers.muon import MuonAdamW
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT

@@ -1,14 +1,14 @@
 """Sharing a number of minutes among the backbone, the steps and validation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from mmengine.device import get_device
 from mmengine.dist import get_world_size
 
-from mmseg_moe.datasets.analysis.folds import FOLDS
+from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.index import DatasetIndex
@@ -60,13 +60,12 @@ class Workload:
     classes: int
     images: int
     stores_features: bool
-    max_validated: int | None = None
     cross_validates: bool = False
 
     @property
     def val(self) -> list[SampleStats]:
         """One image stands in where there is no validation, to keep the estimates simple."""
-        return self.index.scored[: self.max_validated] or self.index.samples[:1]
+        return self.index.scored or self.index.samples[:1]
 
     def validates_on_views(self, scale: Scale) -> bool:
         """Whether each image's first stored view can be just what validation sees."""
@@ -278,17 +277,23 @@ def has_time_for(
 
 
 def fit_to_time(
-    work: Workload, model: dict, scale: Scale, batches: list[BatchShape], minutes: float
+    work: Workload,
+    model: dict,
+    scale: Scale,
+    batches: list[BatchShape],
+    minutes: float,
+    extra_images: int = 0,
 ) -> tuple[Scale, BatchShape, TimeBudget]:
     """Time ``model`` here, and choose among ``batches``, which start with the largest."""
     seconds = _usable_seconds(work, minutes)
     batch = batches[0]
     speed = measure_speed(model, batch.size, batch.crop)
+    if work.stores_features and get_device() != "cuda":
+        scale = _reduce_scale(work, scale, speed, seconds)
+    work = replace(work, images=work.images + extra_images)
     if get_device() == "cuda":
         budget = allocate_gpu_time(work, scale, batch, speed, seconds)
     else:
-        if work.stores_features:
-            scale = _reduce_scale(work, scale, speed, seconds)
         possible = allocate_cpu_time(work, scale, batch, speed, seconds).possible
         batch = largest_in_time(batches, possible)
         if batch != batches[0]:

@@ -9,11 +9,12 @@ import json
 import re
 import tarfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import mmengine
 import numpy as np
 import safetensors
 import safetensors.torch
@@ -21,12 +22,13 @@ import torch
 from mmengine.runner import CheckpointLoader
 from torch import Tensor
 
+from mmseg_moe.utils.config import ROOT, ZOO
 from mmseg_moe.utils.errors import InputError, first_line
 from mmseg_moe.utils.outputs import Output
 
 from .locate import locate_checkpoint
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _METADATA_KEY = "mmseg_moe"
 
 
@@ -53,12 +55,6 @@ class Checkpoint:
     @property
     def classes(self) -> list[str]:
         return list((self.meta.get("dataset_meta") or {}).get("classes") or ())
-
-    @property
-    def trained_on(self) -> list[str]:
-        """A mark for each training image, those of the models that it started from included."""
-        keys = "data_fingerprint", "inherited_fingerprint"
-        return sorted({mark for key in keys for mark in self.meta.get(key, ())})
 
 
 def plain_data(value: Any) -> Any:
@@ -161,7 +157,7 @@ def _read_file(path: Path) -> dict:
 
 
 def read_checkpoint(name: str | Path) -> Checkpoint:
-    """Each format has only added to ``meta``, so all are read alike."""
+    """Read any format. ``Provenance`` and ``Score`` read the parts of ``meta`` that differ."""
     path = locate_checkpoint(name)
     checkpoint = Checkpoint(str(name), path, _read_file(path))
     version = checkpoint.meta.get("mmseg_moe_format", 1)
@@ -185,3 +181,21 @@ def write_safetensors(path: str | Path, state_dict: Mapping[str, Tensor], meta: 
 @CheckpointLoader.register_scheme(prefixes=["hf://", r".*\.safetensors$"], force=True)
 def _load_for_mmengine(filename: str, map_location: str | None = None) -> dict:
     return read_checkpoint(filename).content
+
+
+def own_terms(checkpoint: Checkpoint) -> dict[str, str]:
+    """Return its ``terms`` and ``credit``, as far as it has them."""
+    stored = {key: checkpoint.meta[key] for key in ("terms", "credit") if checkpoint.meta.get(key)}
+    if stored or checkpoint.path.parent.resolve() != ZOO.resolve():
+        return stored
+    for metafile in mmengine.load(ROOT / "model-index.yml")["Import"]:  # format 1 stored none
+        for entry in mmengine.load(ROOT / metafile)["Models"]:
+            if entry["Name"] == checkpoint.path.stem:
+                return {"terms": f"{entry['License']}.", "credit": entry["Credit"]}
+    return {}
+
+
+def inherited_terms(parents: Sequence[Checkpoint]) -> list[dict[str, str]]:
+    """Return the terms of these models, and of each model behind them, once."""
+    every = [t for p in parents for t in (*p.meta.get("inherited_terms", ()), own_terms(p))]
+    return list({str(terms): terms for terms in every if terms}.values())

@@ -10,20 +10,21 @@ from pathlib import Path
 
 from mmengine.logging import MMLogger
 
-from mmseg_moe.apis.command_scope import running_command
+from mmseg_moe.apis.arguments import running_command
 from mmseg_moe.engine.process_group import end_processes, watch_peers
 from mmseg_moe.utils.console import close_bars, printable, show
 from mmseg_moe.utils.errors import Stopped, find_cause
-from mmseg_moe_entry import EXIT_MESSAGES, main
 
 from . import commands
 
-__all__ = ["main", "run"]
+TRACEBACK = "MMSEG_MOE_TRACEBACK"
 
 
-def _fail(message: str, status: int) -> int:
+def _fail(args: Namespace, message: str, status: int) -> int:
     close_bars()
-    folder = os.environ.get(EXIT_MESSAGES)
+    if os.environ.get(TRACEBACK):
+        traceback.print_exc()
+    folder = getattr(args, "exit_messages", None)
     if folder:
         Path(folder, str(os.getpid())).write_text(printable(message), "utf-8", "backslashreplace")
     else:
@@ -39,14 +40,15 @@ def _run_command(args: Namespace) -> int:
         end_processes()
         return status or 0
     except Stopped as stop:
-        return _fail(str(stop), stop.status)
+        return _fail(args, str(stop), stop.status)
     except KeyboardInterrupt:
-        return _fail("Stopped.", 128 + signal.SIGINT)
+        return _fail(args, "Stopped.", 128 + signal.SIGINT)
     except Exception as error:
         cause = find_cause(error)
         if cause is None:
             raise
-        return _fail(f"mmseg-moe: {cause}", 1)
+        hint = f" ({TRACEBACK}=1 shows where)" if isinstance(cause, OSError) else ""
+        return _fail(args, f"mmseg-moe: {cause}{hint}", 1)
 
 
 def run(args: Namespace) -> int:

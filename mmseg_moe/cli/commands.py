@@ -8,31 +8,37 @@ from pathlib import Path
 from mmengine import Config
 
 import mmseg_moe
-from mmseg_moe import load_model
 from mmseg_moe.apis import sweep as sweeping
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.check import class_table
 from mmseg_moe.apis.demo import run_demo
-from mmseg_moe.apis.superclasses import confusion_matrix
+from mmseg_moe.apis.sweep import confusion_matrix
 from mmseg_moe.apis.train import TrainResult
 from mmseg_moe.datasets.class_folders import class_names
 from mmseg_moe.datasets.mask_values import format_value
 from mmseg_moe.datasets.prepare.benchmarks import BENCHMARKS
 from mmseg_moe.datasets.problems import grouped
 from mmseg_moe.deploy.publish import publish as publish_model
-from mmseg_moe.engine.hooks.console import score_line
 from mmseg_moe.evaluation.comparison import tables
+from mmseg_moe.evaluation.score import describe_figures
+from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.models.classifiers.hierarchy import cluster_confusions, split_by_ancestor
-from mmseg_moe.utils.config import find_config, literal, read_config, shipped_configs
+from mmseg_moe.utils.config import (
+    CONFIGS,
+    base_reference,
+    find_config,
+    literal,
+    read_config,
+    shipped_configs,
+)
 from mmseg_moe.utils.console import command, say, say_notes, say_table, show, some
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
-from mmseg_moe.utils.paths import CONFIGS, base_reference
 
 
 def _keywords(args: Namespace, *without: str) -> dict:
     """Each option is the Python function's argument of the same name."""
-    skipped = ("command", "local_rank", *without)
+    skipped = ("command", "local_rank", "exit_messages", *without)
     return {name: value for name, value in vars(args).items() if name not in skipped}
 
 
@@ -46,8 +52,13 @@ def _show_result(result: TrainResult) -> None:
     if result.model is None:
         return say("The config turns checkpoints off, so no model was saved")
     rows = []
-    if result.scores:
-        rows.append(("Scores", f"{score_line(result.scores)}  on {result.scored_on}"))
+    score = result.score
+    if score.headline:
+        rows.append(("Scores", f"{describe_figures(score.figures)}  on {score.scored_on}"))
+    if score.interval:
+        low, high = score.interval
+        rows.append(("Interval", f"{low} to {high}, at 95 %, over {score.groups} groups of images"))
+    rows += [("", sentence) for sentence in score.sentences()]
     rows.append(("Model", str(result.model)))
     if result.report:
         rows.append(("Report", str(result.report)))
@@ -63,29 +74,34 @@ def train(args: Namespace) -> None:
 
 
 def init(args: Namespace) -> None:
-    config = mmseg_moe.init(**_keywords(args))
+    config = mmseg_moe.init(
+        args.data, args.out, *args.more_data, **_keywords(args, "data", "out", "more_data")
+    )
     values: dict[str | None, list[str]] = {}
     for value, name in config["mask_values"]:
         values.setdefault(name, []).append(format_value(value))
     classes = [
-        str(name) if own == [name] else f"{some(own)} -> {name or '(void)'}"
-        for name, own in values.items()
+        str(name) if texts == [name] else f"{some(texts)} -> {name or '(void)'}"
+        for name, texts in values.items()
     ]
     say_table([("Classes", ", ".join(classes)), *config["reasons"].items()])
     say_table([("Wrote", args.out), ("Next", command("train", args.out))])
 
 
 def check(args: Namespace) -> int:
-    by_split = mmseg_moe.check(**_keywords(args, "all"))
+    by_split = mmseg_moe.check(
+        args.source, *args.more_data, **_keywords(args, "source", "more_data", "all")
+    )
     results = [result for parts in by_split.values() for result in parts]
     problems = list({p.args: p for result in results for p in result.problems}.values())
     say(class_table(by_split))
     indexes = {result.index.root: result.index for result in results if result.index}
+    notes = []
     for index in indexes.values():
         if args.all:
-            say(*(f"{path}: {fate}" for path, fate in sorted(index.fates.items())))
-        say_notes(index.summary())
-    say_notes([note for result in results for note in result.notes])
+            say(*(f"{path}: {use}" for path, use in sorted(index.file_uses().items())))
+        notes += index.summary()
+    say_notes(notes + [note for result in results for note in result.notes])
     lines = [str(problem) for problem in problems] if args.all else grouped(problems)
     say(*lines, f"{len(problems)} problem(s) found.")
     return 1 if problems else 0

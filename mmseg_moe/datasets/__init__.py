@@ -2,8 +2,7 @@
 
 from .class_folders import ClassFolderDataset, PackClassInputs
 from .labelled_folder import LabelledFolder
-from .public_datasets import ADE20KScenes, CamVidScenes, COCOScenes, VOCScenes
-from .scene_dataset import SceneDataset
+from .scene_dataset import ADE20KScenes, CamVidScenes, COCOScenes, SceneDataset, VOCScenes
 from .transforms import FitScale, LoadSceneBands, LoadSceneImage, LoadSceneMask, Relight, ScaleBands
 
 __all__ = [

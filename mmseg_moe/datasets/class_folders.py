@@ -1,3 +1,6 @@
+"""A classifier's data: a folder of images for each class."""
+
+import copy
 import hashlib
 import os
 import unicodedata
@@ -7,9 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from mmcv.transforms import BaseTransform
+from mmengine import Config
 from mmengine.dataset import BaseDataset
+from mmengine.runner import Runner
 from mmengine.structures import BaseDataElement
 from mmseg.registry import DATASETS, TRANSFORMS
+from torch.utils.data import DataLoader
 
 from mmseg_moe.utils.errors import InputError
 
@@ -118,3 +124,12 @@ class PackClassInputs(BaseTransform):
         meta = {key: results[key] for key in ("img_path", "gt_label") if key in results}
         image = torch.from_numpy(results["img"].transpose(2, 0, 1).copy())
         return {"inputs": image, "data_samples": BaseDataElement(metainfo=meta)}
+
+
+def held_out_loader(cfg: Config) -> DataLoader | None:
+    train_data = cfg.train_dataloader.dataset
+    if not train_data.get("holdout"):
+        return None
+    loader = copy.deepcopy(cfg.test_dataloader)
+    loader.dataset = {**train_data, "held_out": True, "pipeline": loader.dataset.pipeline}
+    return Runner.build_dataloader(loader)

@@ -9,10 +9,9 @@ from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.palettes import distinct_colours
 
 from .analysis.sample_stats import SampleStats
-from .class_names import BACKGROUND, is_background
-from .index import DataOptions, DatasetIndex
+from .folder_scan import DataOptions, FolderScan
 from .io.masks import IGNORE_INDEX, RawMask, Value
-from .mask_decoder import MaskDecoder
+from .mask_decoder import BACKGROUND, MaskDecoder, is_background
 from .mask_values import VOC_BORDER, MaskValues, ValueNames, format_value
 from .problems import raise_problems
 from .samples import ClassList
@@ -30,9 +29,9 @@ class ClassMap:
     def palette(self) -> list[list[int]]:
         if self.colours:
             return self.colours
-        own = {name: list(value) for value, name in self.values if isinstance(value, tuple)}
-        if all(name in own for name in self.classes):
-            return [own[name] for name in self.classes]
+        in_masks = {name: list(value) for value, name in self.values if isinstance(value, tuple)}
+        if all(name in in_masks for name in self.classes):
+            return [in_masks[name] for name in self.classes]
         return distinct_colours(len(self.classes))
 
     def areas_and_outlines(self, samples: Sequence[SampleStats]) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +47,7 @@ class ClassMap:
         return areas[:, :count], outlines[:, :count]
 
     def pixels(self, samples: Sequence[SampleStats]) -> np.ndarray:
-        """Of each class."""
+        """Return the number of pixels of each class."""
         return self.areas_and_outlines(samples)[0].sum(0)
 
 
@@ -139,12 +138,12 @@ def _join_shapes(result: ClassMap, names: Sequence[str], notes: list[str]) -> No
             result.classes.append(name)
 
 
-def _map_classes(index: DatasetIndex, options: DataOptions) -> ClassMap:
+def _map_classes(scan: FolderScan, options: DataOptions) -> ClassMap:
     given = options.classes
     if given is not None and (len(set(given)) < len(given) or not all(given)):
         raise InputError("--classes needs distinct names, none of them empty")
-    contents = index.scan.contents
-    labels = [stats.mask for stats in index.scan.samples if stats.mask]
+    contents = scan.contents
+    labels = [stats.mask for stats in scan.samples if stats.mask]
     files = [mask for mask in labels if mask.names is None]
     table = contents.class_list
     if not files:
@@ -153,18 +152,18 @@ def _map_classes(index: DatasetIndex, options: DataOptions) -> ClassMap:
         is_all_covered = not any(BACKGROUND in (mask.names or ()) for mask in labels)
         result = _map_shapes(contents.shape_names, is_all_covered, given or ())
     else:
-        result = _map_mask_files(files, table, options, index.notes)
+        result = _map_mask_files(files, table, options, scan.notes)
         if len(files) < len(labels):
             if not (table or given):
                 raise InputError(
-                    f"{index.root} has shapes ({', '.join(contents.shape_names)}), and masks that "
+                    f"{scan.root} has shapes ({', '.join(contents.shape_names)}), and masks that "
                     f"do not name their values ({', '.join(result.classes)}). Name those with "
                     "--classes or a classes.txt, so that the two can be joined."
                 )
-            _join_shapes(result, contents.shape_names, index.notes)
+            _join_shapes(result, contents.shape_names, scan.notes)
     data_names_values = not files or (table and table.values and not options.mask_values)
     if given and data_names_values:
-        classes, new_names = _rename(result.classes, given, index.notes)
+        classes, new_names = _rename(result.classes, given, scan.notes)
         renamed = dict(zip(result.classes, new_names, strict=True))
         values = [(value, name and renamed[name]) for value, name in result.values]
         result = ClassMap(classes, values)
@@ -176,10 +175,10 @@ def _map_classes(index: DatasetIndex, options: DataOptions) -> ClassMap:
     return result
 
 
-def map_classes(index: DatasetIndex, options: DataOptions | None = None) -> ClassMap:
-    """By the index's own options, unless others are given."""
+def map_classes(scan: FolderScan, options: DataOptions | None = None) -> ClassMap:
+    """Work out a folder's classes, by the options that it was read with unless others are given."""
     try:
-        return _map_classes(index, options or index.options)
+        return _map_classes(scan, options or scan.options)
     except InputError:
-        raise_problems(index.problems)  # a file that could not be read may be the cause
+        raise_problems(scan.problems)  # a file that could not be read may be the cause
         raise

@@ -1,67 +1,70 @@
-"""Reading a data folder's files, once in a command."""
+"""Reading the files of one data folder. ``index`` decides what becomes of them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from mmseg_moe.utils.errors import InputError
 
-from .analysis.likeness import related_pairs
-from .analysis.sample_stats import SampleStats, read_sample_stats
-from .formats.all_formats import read_all_formats
-from .formats.export_folder import ExportFolder
+from .analysis.sample_stats import read_sample_stats
+from .io.masks import Value
 from .io.zip_files import unpacked
 from .problems import raise_problems
 
 
-class FolderScan:
-    """A folder's labelled images, each of them read once. The split is yet to come."""
+@dataclass(frozen=True)
+class DataOptions:
+    """The flags for reading a data folder. docs/own-data.md explains each."""
 
-    def __init__(self, root: Path, mask_suffix: str, images: str, exif: str) -> None:
+    classes: Sequence[str] | None = None
+    mask_values: Sequence[Sequence[Value]] | None = None
+    void: Sequence[Value] = ()
+    mask_suffix: str = ""
+    images: str = ""
+    exif: str = "auto"
+    group_by: str = ""
+    seed: int = 0
+    empty: str = "ask"
+
+    def dataset_settings(self) -> dict:
+        """Return the arguments of a ``LabelledFolder`` that reads the data in this way."""
+        keys = ("mask_suffix", "images", "exif", "group_by", "seed")
+        stated = [key for key in keys if getattr(self, key) != getattr(DataOptions, key)]
+        return {key: getattr(self, key) for key in (*stated, "empty")}
+
+
+class FolderScan:
+    """The labelled images of a folder or a zip. Its faults are in ``problems``, and not raised."""
+
+    def __init__(self, root: str | Path, options: DataOptions) -> None:
+        # Whoever imports us for a head alone needs none of the readers.
+        from .formats.all_formats import ExportFolder, read_all_formats
+
+        self.root = Path(root).expanduser()
+        self.options = options
         if not is_data(root):
             raise InputError(
                 f"Not found: {root}. Name the data's folder, in a config by --data-root."
             )
-        files = root if root.is_dir() else unpacked(root)
-        self.folder = ExportFolder(files, mask_suffix, images)
+        files = self.root if self.root.is_dir() else unpacked(self.root)
+        self.folder = ExportFolder(files, options.mask_suffix, options.images)
         self.contents = read_all_formats(self.folder)
-        self.samples, problems = read_sample_stats(self.contents.samples, exif)
+        self.samples, problems = read_sample_stats(self.contents.samples, options.exif)
         self.problems = self.contents.problems + problems
+        self.notes = list(self.contents.notes)
         if not self.samples:
             raise_problems(self.problems)
         vars(self.folder).pop("documents", None)  # parsed JSON may be large
-        self._related: dict[tuple[int, ...], np.ndarray] = {}
 
-    def related(self, samples: Sequence[SampleStats]) -> np.ndarray:
-        key = tuple(map(id, samples))
-        if key not in self._related:
-            self._related[key] = related_pairs(samples)
-        return self._related[key]
+    @property
+    def class_names(self) -> list[str]:
+        """Every name that the data or the user gives to a class."""
+        table = self.contents.class_list
+        listed = table.names if table else []
+        return [*listed, *self.contents.shape_names, *(self.options.classes or ())]
 
 
 def is_data(name: str | Path) -> bool:
+    """Whether this is a folder or a zip, and so not a config."""
     path = Path(name).expanduser()
     return path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())
-
-
-_scans: list[dict[tuple, FolderScan]] = []
-
-
-@contextmanager
-def scanning_once() -> Iterator[None]:
-    """Within it, a folder is read once, however many splits and configs ask for it."""
-    _scans.append(_scans[-1] if _scans else {})
-    try:
-        yield
-    finally:
-        _scans.pop()
-
-
-def scan_folder(root: Path, mask_suffix: str, images: str, exif: str) -> FolderScan:
-    scans = _scans[-1] if _scans else {}
-    key = root.resolve(), mask_suffix, images, exif
-    if key not in scans:
-        scans[key] = FolderScan(root, mask_suffix, images, exif)
-    return scans[key]

@@ -1,50 +1,34 @@
-"""Splitting a scanned data folder, which gives every file a fate."""
+"""The index of a command's data: every image of every folder once, with its split and its group.
 
-from collections import Counter
-from collections.abc import Sequence
+``index_folder`` takes a folder as it is, ``split_for_training`` settles what validates, and
+``add_folders`` joins further folders to that.
+"""
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from mmseg_moe.utils.errors import InputError
 
 from .analysis.copies import find_copies
-from .analysis.folds import FOLDS, FoldNames, draw_folds
-from .analysis.hold_out import Sides, hold_out
+from .analysis.groups import FOLDS, deal_folds, find_groups, group_names, label_values
 from .analysis.sample_stats import SampleStats
-from .folder_scan import FolderScan, scan_folder
+from .folder_scan import FolderScan
 from .io.file_listing import FileListing
-from .io.masks import Author, Value
+from .io.masks import Author
 from .problems import DataProblem, note_about
+from .provenance import Provenance, blind_fold, labellers
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "have no labels"
+FoldNames = Sequence[Sequence[str]]
+Sides = Mapping[str, Sequence[str]]
 
 
-@dataclass(frozen=True)
-class DataOptions:
-    """What the user says of the data, where it cannot speak for itself. See docs/own-data.md."""
-
-    classes: Sequence[str] | None = None
-    mask_values: Sequence[Sequence[Value]] | None = None
-    void: Sequence[Value] = ()
-    mask_suffix: str = ""
-    images: str = ""
-    exif: str = "auto"
-    seed: int = 0
-    empty: str = "ask"
-
-    def dataset_settings(self) -> dict:
-        """The arguments of a ``LabelledFolder`` that reads the data in this way."""
-        keys = ("mask_suffix", "images", "exif", "seed")
-        stated = [key for key in keys if getattr(self, key) != getattr(DataOptions, key)]
-        return {key: getattr(self, key) for key in (*stated, "empty")}
-
-
-class Fate(NamedTuple):
+class FileUse(NamedTuple):
     """What becomes of a file.
 
     Attributes:
@@ -62,117 +46,178 @@ class Fate(NamedTuple):
         return f"{text}, among those that {self.reason}" if self.reason else text
 
 
-UNUSED = Fate("other", "left out", "are neither images nor labels in a known format")
+UNUSED = FileUse("other", "left out", "are neither images nor labels in a known format")
+
+
+def _paths(samples: Iterable[SampleStats]) -> list[str]:
+    return [stats.sample.image for stats in samples]
 
 
 @dataclass
 class DatasetIndex:
-    """A data folder, split. ``check``, the config, the data sets and the report all read it.
+    """A command builds it once. The plan, the data sets and the score all read it.
 
     Attributes:
+        scans: The folders. The first alone decides what is scored.
         splits: The samples of ``train``, ``val`` and ``test``.
+        group_names: The group name of each image that has one. Like the next two, it is by path.
+        folds: Where the training images validate too, the fold that each must not train.
         left_out: For each image that is in no split, why.
-        drew_split: Whether we held out the validation images.
-        folds: Where the training images validate too, the fold of each, by its path.
         scored: The images that validate: those of ``val``, or else those that are in folds.
-        notes: What the user should know before trusting a score.
+        drew_split: Whether we chose the validation images, where the data names none.
     """
 
-    root: Path
-    options: DataOptions
-    scan: FolderScan
-    splits: dict[str, list[SampleStats]] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
-    drew_split: bool = False
+    scans: list[FolderScan]
+    splits: dict[str, list[SampleStats]]
+    group_names: dict[str, str]
     folds: dict[str, int] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
     scored: list[SampleStats] = field(default_factory=list)
+    drew_split: bool = False
     problems: list[DataProblem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def __deepcopy__(self, memo: dict) -> "DatasetIndex":
+        """mmengine copies the config of a data set, which is how the index is handed on."""
+        return self
+
+    @property
+    def scan(self) -> FolderScan:
+        return self.scans[0]
+
+    @property
+    def root(self) -> Path:
+        return self.scan.root
 
     @property
     def samples(self) -> list[SampleStats]:
         return [stats for split in SPLITS for stats in self.splits[split]]
 
-    def sides(self) -> Sides | None:
-        """The split that we drew, for a config to keep."""
-        if not self.drew_split:
-            return None
-        return {
-            side: [stats.sample.name for stats in self.splits[side] if not stats.model_labelled]
-            for side in ("val", "train")
-        }
+    def from_folder(self, number: int, samples: Iterable[SampleStats]) -> list[SampleStats]:
+        """Return those of ``samples`` that one of the folders gave."""
+        in_folder = set(map(id, self.scans[number].samples))
+        return [stats for stats in samples if id(stats) in in_folder]
 
-    def fold_names(self) -> list[list[str]]:
-        """The folds that we drew, for a config to keep."""
-        train = [stats.sample for stats in self.splits["train"]]
-        return [[s.name for s in train if self.folds[s.image] == fold] for fold in range(FOLDS)]
-
-    def folds_by_digest(self) -> dict[str, int]:
-        """Of the images that are scored in folds, for a checkpoint to keep."""
-        return {s.digest[:8]: self.folds[s.sample.image] for s in self.scored if self.folds}
-
-    def leave_out(self, samples: Sequence[SampleStats], reason: str) -> None:
-        self.left_out.update({stats.sample.image: reason for stats in samples})
-        for split, members in self.splits.items():
-            self.splits[split] = [s for s in members if s.sample.image not in self.left_out]
-
-    @cached_property
-    def fates(self) -> dict[str, Fate]:
-        """By the path of every file."""
-        folder = self.scan.folder
-        contents = self.scan.contents
-        fates = dict.fromkeys(map(folder.path, folder.images + folder.others), UNUSED)
-        fates.update(dict.fromkeys(folder.used, Fate("other", "read")))
-        for path, reason in contents.left_out.items():
-            fates[path] = Fate("label", "left out", reason)
-        for sample in contents.samples:
-            if sample.label and sample.label.path:
-                fates[sample.label.path] = Fate("label", "read")
-        for sample in contents.samples:
-            fates[sample.image] = Fate("image", "left out", "have a problem")
-        for path, reason in self.left_out.items():
-            fates[path] = Fate("image", "left out", reason)
-        for split, members in self.splits.items():
-            fates.update({stats.sample.image: Fate("image", split) for stats in members})
-        return fates
-
-    def summary(self) -> list[str]:
-        """The sums of the fates, in sentences."""
-        counts = Counter(self.fates.values())
-        found = sum(count for fate, count in counts.items() if fate.role == "image")
-        train, val, test = (len(self.splits[split]) for split in SPLITS)
-        uses = f"{train} train, {val} validate"
+    def stored_split(self) -> dict:
+        """Return the ``folds`` or ``sides`` by which a config keeps the split that we drew."""
+        train = self.from_folder(0, self.splits["train"])
         if self.folds:
-            uses = f"{train} train ({len(self.scored)} of them also validate, in folds)"
+            folds: list[list[str]] = [[] for _ in range(FOLDS)]
+            for stats in self.scan.samples:
+                if stats.sample.image in self.folds:
+                    folds[self.folds[stats.sample.image]].append(stats.sample.name)
+            return {"folds": folds}
+        if not self.drew_split:
+            return {}
+        sides = {"val": self.splits["val"], "train": train}
+        return {"sides": {side: [s.sample.name for s in sides[side]] for side in sides}}
+
+    def leave_out(self, samples: Iterable[SampleStats], reason: str) -> None:
+        samples = list(samples)
+        self.left_out.update(dict.fromkeys(_paths(samples), reason))
+        gone = set(map(id, samples))
+        for members in (*self.splits.values(), self.scored):
+            members[:] = [stats for stats in members if id(stats) not in gone]
+
+    def file_uses(self) -> dict[str, FileUse]:
+        """Return what becomes of every file, by its path."""
+        uses = {}
+        for scan in self.scans:
+            folder = scan.folder
+            uses.update(dict.fromkeys(map(folder.path, folder.images + folder.others), UNUSED))
+            uses.update(dict.fromkeys(folder.used, FileUse("other", "read")))
+            for path, reason in scan.contents.left_out.items():
+                uses[path] = FileUse("label", "left out", reason)
+            for sample in scan.contents.samples:
+                if sample.label and sample.label.path:
+                    uses[sample.label.path] = FileUse("label", "read")
+            for sample in scan.contents.samples:
+                uses[sample.image] = FileUse("image", "left out", "have a problem")
+        for path, reason in self.left_out.items():
+            uses[path] = FileUse("image", "left out", reason)
+        for split, members in self.splits.items():
+            uses.update(dict.fromkeys(_paths(members), FileUse("image", split)))
+        return uses
+
+    def summary(self, with_counts: bool = True) -> list[str]:
+        """Return sentences on how many images there are, how they are used, and what is assumed."""
+        uses = self.file_uses()
+        found = sum(use.role == "image" for use in uses.values())
+        train, val, test = (len(self.splits[split]) for split in SPLITS)
+        counts = f"{train} train, {val} validate"
+        if self.folds:
+            counts = f"{train} train ({len(self.scored)} of them also validate, in folds)"
+        folders = ", ".join(scan.root.resolve().name for scan in self.scans)
         lines = [
-            f"Found {found} images in {self.root.resolve().name}: {uses}, "
+            f"Found {found} images in {folders}: {counts}, "
             f"{test} test, and {found - train - val - test} are left out."
         ]
-        for fate in sorted(counts):
-            if fate.use == "left out" and fate.role != "other":
-                paths = [path for path, own in self.fates.items() if own == fate]
-                files = "image(s)" if fate.role == "image" else "label file(s)"
-                lines += note_about(paths, f"{files} are left out, since they {fate.reason}")
-        unused = [path for path, fate in self.fates.items() if fate == UNUSED]
-        return lines + FileListing([], unused, []).notes()
+        if not with_counts:
+            lines.clear()
+        paths_by_use = defaultdict(list)
+        for path, use in uses.items():
+            paths_by_use[use].append(path)
+        for use, paths in sorted(paths_by_use.items()):
+            if use.use == "left out" and use.role != "other":
+                files = "image(s)" if use.role == "image" else "label file(s)"
+                lines += note_about(paths, f"{files} are left out, since they {use.reason}")
+        lines += FileListing([], paths_by_use[UNUSED], []).notes()
+        lines += note_about(
+            [stats.sample.name for stats in self.samples if stats.model_labelled],
+            "label(s) are model-labelled: a model's uncorrected predictions, which only train",
+        )
+        lines += note_about(
+            sorted(set(self.group_names.values())), "named groups of images are each kept whole"
+        )
+        return lines + [note for scan in self.scans for note in scan.notes] + self.notes
+
+
+def _author(stats: SampleStats) -> Author:
+    assert stats.sample.label
+    return stats.sample.label.author()
 
 
 def _settle_empty_labels(index: DatasetIndex) -> None:
-    labels = [(stats, stats.sample.label) for stats in index.samples if not stats.model_labelled]
-    empty = [
-        stats
-        for stats, label in labels
-        if label and label.is_empty and label.author() is Author.PERSON
-    ]
-    if index.options.empty == "skip":
+    by_people = [stats for stats in index.samples if not stats.model_labelled]
+    empty = [stats for stats in by_people if stats.sample.label and stats.sample.label.is_empty]
+    empty = [stats for stats in empty if _author(stats) is Author.PERSON]
+    if index.scan.options.empty == "skip":
         index.leave_out(empty, "have no shapes")
-    elif index.options.empty == "ask" and 2 * len(empty) > len(labels):
-        cause = f"{len(empty)} of its {len(labels)} images have no shapes"
+    elif index.scan.options.empty == "ask" and 2 * len(empty) > len(by_people):
+        cause = f"{len(empty)} of its {len(by_people)} images have no shapes"
         remedy = (
             "Pass --empty background if there is nothing in them to label, or --empty skip if "
             "they are yet to be labelled (in a config, empty='skip')"
         )
         index.problems.append(DataProblem(index.root, cause, remedy))
+    if not index.samples:
+        raise InputError(f"No image of {index.root} has any shapes")
+
+
+def index_folder(scan: FolderScan) -> DatasetIndex:
+    """Index one folder, in the data's own splits. An image that has none is a training image."""
+    index = DatasetIndex([scan], {split: [] for split in SPLITS}, group_names(scan))
+    index.left_out.update(scan.contents.images_left_out)
+    index.problems += scan.problems
+    for stats in scan.samples:
+        split = "train" if stats.model_labelled else stats.sample.split
+        index.splits[split or "train"].append(stats)
+    _settle_empty_labels(index)
+    suggested = [s for s in index.samples if s.model_labelled and _author(s) is Author.SUGGESTED]
+    index.leave_out(suggested, "are suggestions that nobody has corrected and saved")
+    index.scored = list(index.splits["val"])
+    return index
+
+
+def require_group_names(index: DatasetIndex) -> None:
+    """Refuse a ``--group-by`` that names no group, since the user relies on it."""
+    rule = index.scan.options.group_by
+    if rule and not index.group_names:
+        example = index.scan.folder.name(index.scan.samples[0].sample.image)
+        raise InputError(
+            f"--group-by {rule} finds no groups in {index.root}. It takes `folder`, where images "
+            f"lie in subfolders, or a regular expression that is found in paths such as {example}."
+        )
 
 
 def _leave_out_copies(index: DatasetIndex, split: str) -> None:
@@ -181,124 +226,170 @@ def _leave_out_copies(index: DatasetIndex, split: str) -> None:
     index.leave_out([members[number] for number in sorted(copies)], "are copies of training images")
 
 
-def _hold_out_validation(index: DatasetIndex, sides: Sides | None) -> None:
-    train = index.splits["train"]
-    by_people = [stats for stats in train if not stats.model_labelled]
-    held = hold_out(by_people, index.scan.related(by_people), index.options.seed, sides)
-    index.splits["val"] = [by_people[number] for number in sorted(held)]
-    images = {stats.sample.image for stats in index.splits["val"]}
-    index.splits["train"] = [stats for stats in train if stats.sample.image not in images]
+def _deal(
+    index: DatasetIndex, samples: list[SampleStats], stored: FoldNames, seen: Provenance
+) -> dict[str, int]:
+    """An image keeps its fold in the config, or else that of the expert that is blind to it."""
+    fold_of_name = {name: fold for fold, names in enumerate(stored) for name in names}
+    settled = {}
+    for stats, matches in zip(samples, seen.match(samples), strict=True):
+        fold = fold_of_name.get(stats.sample.name, blind_fold(matches.same))
+        if fold is not None:
+            settled[stats.sample.image] = fold
+    groups = find_groups(samples, index.group_names)
+    return deal_folds(samples, groups, index.scan.options.seed, settled)
+
+
+def _hold_out(
+    index: DatasetIndex, samples: list[SampleStats], sides: Sides | None, seen: Provenance
+) -> None:
+    """Move one fold to validation. It is of images that no parent of the model has seen."""
     index.drew_split = True
-    if len(find_copies(index.splits["val"], index.splits["train"])) < len(held):
-        _leave_out_copies(index, "val")
-
-
-def _validate_in_folds(index: DatasetIndex, earlier: FoldNames) -> None:
-    train = index.splits["train"]
-    folds = draw_folds(train, index.scan.related(train), index.options.seed, earlier)
-    if len(set(folds)) == 1:  # they are all copies of one photo, to which no model can be blind
-        return _hold_out_validation(index, None)
-    index.folds = {stats.sample.image: fold for stats, fold in zip(train, folds, strict=True)}
-    by_people = [stats for stats in train if not stats.model_labelled]
-    copies: list[str] = []  # where one long series had to be cut
-    for fold in range(FOLDS):
-        own = [stats for stats in by_people if index.folds[stats.sample.image] == fold]
-        others = [stats for stats in train if index.folds[stats.sample.image] != fold]
-        copies += [own[number].sample.image for number in sorted(find_copies(own, others))]
-    if len(copies) == len(by_people):
-        copies = []
-    index.notes += note_about(copies, "image(s) only train, since another fold has their copies")
-    unscored = set(copies)
-    index.scored = [stats for stats in by_people if stats.sample.image not in unscored]
-
-
-def _draw_validation(index: DatasetIndex, sides: Sides | None, folds: FoldNames | None) -> None:
-    train = index.splits["train"]
-    if all(stats.model_labelled for stats in train):
-        index.notes.append("Every label is model-labelled, so there is no validation")
-    elif len(train) < 2:
-        cause = "it has only one image to train on, and one more is needed for validation"
-        index.problems.append(DataProblem(index.root, cause, "Label more images"))
-    elif folds is None:
-        _hold_out_validation(index, sides)
+    if sides is not None and not sides["val"]:
+        return
+    stored: list[Sequence[str]] = []
+    if sides:
+        stored = [sides["val"], *(sides["train"][start :: FOLDS - 1] for start in range(FOLDS - 1))]
     else:
-        _validate_in_folds(index, folds)
-
-
-def _note_resemblances(index: DatasetIndex) -> None:
-    split_of = {id(stats): split for split in SPLITS for stats in index.splits[split]}
-    samples = [stats for stats in index.scan.samples if id(stats) in split_of]
-    splits = np.array([split_of[id(stats)] for stats in samples])
-    pairs = index.scan.related(samples)
-    pairs = np.concatenate([pairs, pairs[:, ::-1]])
-    near_training = np.unique(pairs[splits[pairs[:, 1]] == "train", 0])
-    if index.folds:
-        folds = np.array([index.folds.get(stats.sample.image, -1) for stats in samples])[pairs]
-        across = np.unique(pairs[(folds[:, 0] != folds[:, 1]) & (folds.min(1) >= 0), 0])
-        index.notes += note_about(
-            [samples[number].sample.image for number in across],
-            "image(s) resemble images of other folds, which may flatter the model",
+        matches = zip(samples, seen.match(samples), strict=True)
+        samples = [stats for stats, found in matches if not found.same]
+    folds = _deal(index, samples, stored, Provenance())
+    held_fold = 0
+    if not sides:  # the rarest class is dealt first, and training must not lose it
+        holders = Counter(
+            value for stats in index.splits["train"] for value in label_values([stats])
         )
-    for split, name in (("val", "validation"), ("test", "test")):
-        images = [samples[n].sample.image for n in near_training if splits[n] == split]
-        index.notes += note_about(
-            images, f"{name} image(s) resemble training images, which may flatter the model"
+        held_fold = min(
+            set(folds.values()), key=lambda fold: _loss(samples, folds, fold, holders), default=0
         )
+    held = {path for path, fold in folds.items() if fold == held_fold}
+    if len(held) < len(index.splits["train"]):
+        index.splits["val"] = [stats for stats in samples if stats.sample.image in held]
+        index.splits["train"] = [s for s in index.splits["train"] if s.sample.image not in held]
+    index.scored = list(index.splits["val"])
 
 
-def scan(
-    data: str | Path,
-    options: DataOptions,
-    sides: Sides | None = None,
-    for_training: bool = True,
+def _loss(
+    samples: list[SampleStats], folds: dict[str, int], fold: int, holders: Counter
+) -> tuple[int, int, int]:
+    """What holding a fold out costs: the classes that training loses, and then that go unscored."""
+    members = [stats for stats in samples if folds[stats.sample.image] == fold]
+    held = Counter(value for stats in members for value in label_values([stats]))
+    return sum(count == holders[value] for value, count in held.items()), -len(held), fold
+
+
+def split_for_training(
+    index: DatasetIndex,
+    seen: Provenance,
     folds: FoldNames | None = None,
+    sides: Sides | None = None,
 ) -> DatasetIndex:
-    """Read and split a folder or a zip. Its faults are in ``problems``, and are not raised.
+    """Settle what validates. The data's own validation split stands, if it has one.
 
     Args:
-        sides: See ``hold_out``.
-        for_training: If false, the images stay in the data's own splits, and none is held out.
-        folds: Data without a validation split is dealt into folds, starting from these, which may
-            be ``()``. With ``None``, a fifth is held out instead.
+        seen: What the weights that the run starts from have seen.
+        folds: Otherwise the images are dealt into folds, starting from these, which may be ``()``.
+        sides: Without ``folds``, one fold is held out. These names keep their sides.
     """
-    root = Path(data).expanduser()
-    found = scan_folder(root, options.mask_suffix, options.images, options.exif)
-    index = DatasetIndex(root, options, found, {split: [] for split in SPLITS})
-    index.left_out.update(found.contents.images_left_out)
-    index.problems += found.problems
-    index.notes += found.contents.notes
-    for stats in found.samples:
-        index.splits["train" if stats.model_labelled else stats.sample.split or "train"].append(
-            stats
-        )
-    index.notes += note_about(
-        [stats.sample.name for stats in found.samples if stats.model_labelled],
-        "label(s) are model-labelled: a model's uncorrected predictions, which only train",
-    )
-    _settle_empty_labels(index)
+    require_group_names(index)
     if not index.samples:
-        raise InputError(f"No image of {root} has any shapes")
-    if not for_training:
-        return index
+        raise InputError(
+            f"{index.root} holds only suggestions. Correct each in LabelMe, and save it."
+        )
     if not index.splits["train"]:  # the first split there is, whatever its name
         first = "val" if index.splits["val"] else "test"
         index.splits["train"] = index.splits[first]
         index.splits[first] = []
-
     _leave_out_copies(index, "val")
-    if not index.splits["val"]:
-        _draw_validation(index, sides, folds)
-    index.scored = index.scored or index.splits["val"]
+    index.scored = list(index.splits["val"])
+    by_people = [stats for stats in index.splits["train"] if not stats.model_labelled]
+    if by_people and not index.scored:
+        if len(index.splits["train"]) < 2:
+            cause = "it has only one image to train on, and one more is needed for validation"
+            index.problems.append(DataProblem(index.root, cause, "Label more images"))
+        elif folds is None:
+            _hold_out(index, by_people, sides, seen)
+        else:
+            dealt = _deal(index, by_people, folds, seen)
+            index.drew_split = True
+            if len(set(dealt.values())) > 1:  # no model can be blind to the only group
+                index.folds = dealt
+                index.scored = by_people
     _leave_out_copies(index, "test")
-    _note_resemblances(index)
+    _leave_out_leaking_predictions(index)
     return index
 
 
-def scan_more(data: str | Path, options: DataOptions) -> DatasetIndex:
-    """A further folder only trains, so that scores stay comparable with those without it."""
-    index = scan(data, options, for_training=False)
-    if index.splits["train"]:
-        scored = index.splits["val"] + index.splits["test"]
-        index.leave_out(scored, "are a further folder's validation or test images")
-    index.splits = {"train": index.samples, "val": [], "test": []}
+def _leave_out_leaking_predictions(index: DatasetIndex) -> None:
+    """A model's labels pass on what it learnt, so it must not have trained on a scored image."""
+    scored = index.scored + index.splits["test"]
+    records = labellers(index.splits["train"])
+    leaks = {
+        record: any(map(record.with_pixels_of, scored))
+        or (not record.is_complete and index.drew_split and bool(scored))
+        for record in set(records.values())
+    }
+    index.leave_out(
+        [s for s in index.splits["train"] if s.model_labelled and leaks[records[s.sample.image]]],
+        "are uncorrected predictions of a model that may have trained on the scored images",
+    )
+
+
+def _take_corrections(index: DatasetIndex, more: list[SampleStats]) -> list[SampleStats]:
+    """Put a later label in the place of an earlier one, and return the images that are new."""
+    earlier = defaultdict(list)
+    for stats in index.samples:
+        earlier[stats.digest, stats.size].append(stats)
+    new = []
+    repeated = []
+    corrections = {}
+    for stats in more:
+        same = earlier.get((stats.digest, stats.size), [])
+        if not same:
+            new.append(stats)
+        elif stats.model_labelled or any(s.label_digest == stats.label_digest for s in same):
+            repeated.append(stats)
+        else:
+            corrections[id(same[0])] = stats
+            index.left_out.update(
+                dict.fromkeys(_paths(same), "are labelled again in a later folder")
+            )
+            index.leave_out(same[1:], "are labelled again in a later folder")
+            for table in (index.folds, index.group_names):
+                if same[0].sample.image in table:
+                    table[stats.sample.image] = table[same[0].sample.image]  # type: ignore[assignment]
+    index.leave_out(repeated, "are in an earlier folder too")
+    for members in (*index.splits.values(), index.scored):
+        members[:] = [corrections.get(id(stats), stats) for stats in members]
+    return new
+
+
+def add_folders(first: DatasetIndex, scans: Sequence[FolderScan]) -> DatasetIndex:
+    """Return an index with further folders. They only train, so the scored images stay the same."""
+    if not scans:
+        return first
+    index = copy.copy(first)
+    vars(index).update({name: copy.copy(value) for name, value in vars(first).items()})
+    index.splits = {split: list(members) for split, members in first.splits.items()}
+    for scan in scans:
+        more = index_folder(scan)
+        index.scans.append(scan)
+        index.problems += more.problems
+        index.left_out.update(more.left_out)
+        index.group_names.update(more.group_names)
+        new = _take_corrections(index, more.samples)
+        if more.splits["train"]:
+            held = set(map(id, more.splits["val"] + more.splits["test"]))
+            reason = "are a further folder's validation or test images"
+            index.leave_out([stats for stats in new if id(stats) in held], reason)
+            new = [stats for stats in new if id(stats) not in held]
+        index.splits["train"] += new
+    if index.folds:  # an image must not train the expert that scores its group
+        train = index.splits["train"]
+        for group in find_groups(train, index.group_names):
+            paths = _paths(train[number] for number in group)
+            fold = next((index.folds[path] for path in paths if path in index.folds), None)
+            if fold is not None:
+                index.folds.update({path: index.folds.get(path, fold) for path in paths})
+    _leave_out_leaking_predictions(index)
     return index

@@ -1,4 +1,4 @@
-"""From a label's raw values to class indices."""
+"""From a label's raw values and names to class indices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,15 @@ import numpy as np
 
 from mmseg_moe.utils.errors import InputError
 
-from .class_names import BACKGROUND, is_background
 from .io.masks import IGNORE_INDEX, RawMask, Value
 from .problems import DataProblem
+
+BACKGROUND = "background"  # what no shape covers
+
+
+def is_background(name: str) -> bool:
+    return name.strip("_ ").lower() in (BACKGROUND, "bg", "unlabeled", "unlabelled")
+
 
 _REMEDY = "Correct the label, or give the value a class (or None, for void) in mask_values"
 

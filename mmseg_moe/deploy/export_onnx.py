@@ -93,8 +93,8 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
         "threshold": model.decode_head.threshold,
         "size": size and list(size),
     }
-    for key in ("mask_values", "data_fingerprint", "inherited_fingerprint"):  # for `test`
-        description[key] = predictor.meta.get(key) or []
+    description["mask_values"] = predictor.meta.get("mask_values") or []  # for `test`
+    description.update(predictor.provenance.without_blind_folds().to_meta())
     described = {
         "classes": predictor.classes,
         "palette": predictor.palette,

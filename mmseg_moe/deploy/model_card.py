@@ -1,10 +1,12 @@
 """The README of a published model."""
 
+import math
 import re
 import shlex
 from pathlib import Path
 
 from mmseg_moe.checkpoint.locate import PUBLISHED_NAME
+from mmseg_moe.evaluation.score import Score
 from mmseg_moe.inference.predictor import BasePredictor
 from mmseg_moe.utils.config import find_typed_dicts
 
@@ -33,27 +35,28 @@ def _input(predictor: BasePredictor) -> str:
     return " ".join(lines)
 
 
+def _describe_score(score: Score) -> str:
+    sentences = score.sentences()
+    if score.headline:
+        known = {name: value for name, value in score.figures.items() if math.isfinite(value)}
+        figures = ", ".join(f"{name} {value:.2f}" for name, value in known.items())
+        lead = f"On {score.scored_on} ({score.count} images): {figures}."
+        if score.interval:
+            low, high = score.interval
+            lead += f" The 95 % interval is {low} to {high}, over {score.groups} groups of images."
+        sentences.insert(0, lead)
+    return _text(" ".join(sentences).replace("`", ""))
+
+
 def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | None) -> str:
     name = path.resolve().parent.name if path.name == PUBLISHED_NAME else path.name
     model = predictor.config["model"]
     kinds = {part["type"] for part in find_typed_dicts(model)}
-    parts = (model[key].get("backbones", [model[key]]) for key in PARTS if key in model)
-    design = " on ".join(" and ".join(part["type"] for part in own) for own in parts)
-    data = (
-        f"It was trained on {len(meta['data_fingerprint'])} images."
-        if meta.get("data_fingerprint")
-        else ""
-    )
-    scores = "No score was stored with it. `mmseg-moe test DATA MODEL` gives one."
-    if meta.get("scores"):
-        figures = ", ".join(
-            f"{_text(key)} {value:.2f}" for key, value in meta["scores"].items() if key != "time"
-        )
-        where = _text(meta.get("scored_on", "validation"))
-        scores = (
-            f"On {where} ({meta['scored_images']} images): {figures}. Where a run validates "
-            "more than once, those images also choose its checkpoint."
-        )
+    levels = (model[key].get("backbones", [model[key]]) for key in PARTS if key in model)
+    design = " on ".join(" and ".join(part["type"] for part in parts) for parts in levels)
+    trained = len(predictor.provenance.trained_on)
+    data = f"It was trained on {trained} images." if trained else ""
+    scores = _describe_score(Score.from_meta(meta))
     terms = [
         _text(
             meta.get(

@@ -8,29 +8,17 @@ from mmseg_moe.checkpoint import config_to_json, read_checkpoint, write_safetens
 from mmseg_moe.checkpoint.formats import broken_keys, state_digest
 from mmseg_moe.checkpoint.locate import PUBLISHED_NAME
 from mmseg_moe.checkpoint.stored_config import config_from_json
+from mmseg_moe.evaluation.score import Score
 from mmseg_moe.inference.predictor import BasePredictor
-from mmseg_moe.models.backbones.dinov2 import PINNED, UNUSED_KEYS, PublishedViT
+from mmseg_moe.models.backbones.dinov2 import ARCHS, PINNED, UNUSED_KEYS, PublishedViT
 from mmseg_moe.utils.config import find_typed_dicts, source_of
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
 
 from .model_card import model_card
 
-# What a checkpoint says of its training that names no path.
-KEPT_META = (
-    "scores",
-    "scored_images",
-    "scored_on",
-    "iter",
-    "data_fingerprint",
-    "inherited_fingerprint",
-    "held_out_fingerprint",
-    "folds",
-    "mask_values",
-    "terms",
-    "credit",
-    "inherited_terms",
-)
+# What a checkpoint says of its training that names no path, beside its record and its score.
+KEPT_META = ("iter", "mask_values", "terms", "credit", "inherited_terms")
 
 
 def _public_parts(predictor: BasePredictor) -> list[dict]:
@@ -38,20 +26,15 @@ def _public_parts(predictor: BasePredictor) -> list[dict]:
     stored = config_from_json(predictor.meta.get("mmseg_moe_config", "{}"))
     addresses = [part.get("checkpoint") for part in find_typed_dicts(stored)]
     addresses += [part["address"] for part in predictor.meta.get("public_parts", ())]
-    addresses += [
-        f"hf://{pin}" for arch, pin in PINNED.items() if arch in str(predictor.config["model"])
-    ]
-    pinned = [
-        a for a in dict.fromkeys(addresses) if re.fullmatch(r"hf://[^@]+@[0-9a-f]{40}", str(a))
-    ]
     networks = {n: m for n, m in predictor.model.named_modules() if isinstance(m, PublishedViT)}
+    widths = {network.layernorm.weight.numel() for network in networks.values()}
+    addresses += [f"hf://{PINNED[arch]}" for arch in ARCHS if ARCHS[arch]["width"] in widths]
     published = {}
-    if networks:
-        for address in pinned:
-            state = read_checkpoint(str(address)).state
-            published[state_digest({k: t for k, t in state.items() if k not in UNUSED_KEYS})] = (
-                address
-            )
+    for address in map(str, dict.fromkeys(addresses)):
+        if networks and re.fullmatch(r"hf://[^@]+@[0-9a-f]{40}", address):
+            state = read_checkpoint(address).state
+            used = {key: tensor for key, tensor in state.items() if key not in UNUSED_KEYS}
+            published[state_digest(used)] = address
     digests = {name: state_digest(network.state_dict()) for name, network in networks.items()}
     parts = [
         {
@@ -117,6 +100,7 @@ def publish(
         advice = " in fp16; drop --half" if half else ""
         raise InputError(f"Some weights are not finite{advice}")
     meta: dict[str, Any] = {key: predictor.meta[key] for key in KEPT_META if key in predictor.meta}
+    meta.update(predictor.provenance.to_meta(), **Score.from_meta(predictor.meta).to_meta())
     stated = {key: text for key, text in (("terms", terms), ("credit", credit)) if text}
     if any(meta.get(key, text) != text for key, text in stated.items()):  # they still bind
         earlier = {key: meta[key] for key in ("terms", "credit") if key in meta}

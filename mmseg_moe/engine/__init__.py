@@ -1,6 +1,6 @@
 """Running a config: ``resolve`` fixes it, and ``SafeRunner`` carries it out."""
 
-from . import hooks, loops, optimizers, schedulers
+from . import hooks, loops, optimizers, schedules
 from .runner import SafeRunner
 
-__all__ = ["SafeRunner", "hooks", "loops", "optimizers", "schedulers"]
+__all__ = ["SafeRunner", "hooks", "loops", "optimizers", "schedules"]

@@ -5,15 +5,25 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 from mmengine.device import get_device
-from mmengine.dist import barrier, get_dist_info, init_dist, is_distributed
-from torch import distributed
+from mmengine.dist import (
+    barrier,
+    broadcast_object_list,
+    get_dist_info,
+    init_dist,
+    is_distributed,
+    is_main_process,
+)
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from torch import distributed, nn
 
 from mmseg_moe.utils.console import show
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.errors import InputError, find_cause
 
 # The other ranks wait while the first reads all the data, which can outlast NCCL's ten minutes.
 TIMEOUT_SECONDS = 4 * 3600
@@ -122,3 +132,31 @@ def end_processes() -> None:
         _peer_watch.finish()
         _peer_watch = None
     distributed.destroy_process_group()
+
+
+T = TypeVar("T")
+
+
+def on_first_rank(job: Callable[[], T]) -> T:
+    """Do a job once, and give every process its result or its refusal."""
+    outcome: list[Any] = [None, None]
+    if is_main_process():
+        try:
+            outcome[0] = job()
+        except Exception as error:
+            cause = find_cause(error)
+            if not cause:
+                raise
+            outcome[1] = str(cause)
+    broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise InputError(outcome[1])
+    return outcome[0]
+
+
+def wrap_for_cpu(model: nn.Module, find_unused_parameters: bool) -> MMDistributedDataParallel:
+    return MMDistributedDataParallel(
+        module=revert_sync_batchnorm(model),
+        broadcast_buffers=False,
+        find_unused_parameters=find_unused_parameters,
+    )

@@ -1,8 +1,6 @@
 """Resolving a config for this machine. Each change is listed, and none is made later."""
 
 import copy
-import json
-from dataclasses import dataclass
 from pathlib import Path
 
 from mmengine import Config
@@ -10,8 +8,8 @@ from mmengine.device import get_device
 from mmengine.dist import get_world_size
 from mmseg.registry import HOOKS, MODELS
 
-from mmseg_moe.checkpoint import EXTEND, FINE_TUNE, GROW, START, config_to_json
-from mmseg_moe.datasets.analysis.folds import FOLDS
+from mmseg_moe.checkpoint import EXTEND, FINE_TUNE, GROW, START
+from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.utils.config import TextSafeConfig, as_list, dataset_configs, settle_model_config
 from mmseg_moe.utils.errors import InputError
 
@@ -19,6 +17,7 @@ from .hooks.stages import StageHook, TwoStageHook
 from .optimizers.fast_optim_wrapper import precision_of
 from .process_group import start_processes
 from .resume import ResumeState, continue_from, find_resume_state
+from .run_state import ResolvedRun
 
 DEFAULT_HOOKS = {
     "data_check": "DataCheckHook",
@@ -40,41 +39,6 @@ STARTS = {
     "stage_two_from": START,
     "load_from": START,
 }
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that a run will do.
-
-    Attributes:
-        args: The command's, for checkpoints to keep. See ``RunArgs.stored``.
-        changes: Each difference from the config as given, and from the run that is resumed.
-        stages: Each stage's name and first iteration.
-        start: The key of ``STARTS`` that names the starting weights, if any does.
-        first_step: Where ``stage_two_from`` enters the schedule.
-        total_batch: Over all processes.
-    """
-
-    cfg: Config
-    args: dict
-    changes: tuple[str, ...]
-    device: str
-    processes: int
-    precision: str
-    total_batch: int
-    stages: tuple[tuple[str, int], ...]
-    start: str | None
-    first_step: int
-    earlier: ResumeState | None
-
-    def to_json(self, stamp: str, loop_notes: dict[str, str]) -> str:
-        fields = {key: item for key, item in vars(self).items() if key not in ("cfg", "earlier")}
-        fields.update(
-            loop=loop_notes,
-            resumed_from=self.earlier and self.earlier.path.name,
-        )
-        config = json.loads(config_to_json(self.cfg))
-        return json.dumps({"written_by": stamp, **fields, "config": config}, indent=1, default=str)
 
 
 def _use_safe_parts(cfg: Config) -> list[str]:
@@ -112,21 +76,29 @@ def _add_evaluators(cfg: Config) -> list[str]:
     return changes
 
 
-def _keep_scoring_blind(cfg: Config) -> list[str]:
-    """In folds, the validation images train too. Only fold experts can score them as they go."""
-    if not cfg.get("train_cfg") or all(
-        data.get("folds") is None for data in dataset_configs(cfg, ("val",))
-    ):
-        return []
-    has_fold_experts = (
-        cfg.model.get("type") == "LeanEncoderDecoder"
-        and cfg.model.get("decode_head", {}).get("type") == "FoldExpertsHead"
-        and cfg.model.decode_head.get("folds", FOLDS) >= FOLDS
-        and cfg.model.backbone.get("type") == "DINOv2"
-        and not cfg.model.get("neck")
-        and cfg.train_cfg.get("type") == "StoredFeatureLoop"
+def has_blind_experts(cfg: Config) -> bool:
+    """Whether training keeps each fold expert blind: they share nothing that learns."""
+    model = cfg.model
+    return (
+        model.get("type") == "LeanEncoderDecoder"
+        and model.get("decode_head", {}).get("type") == "FoldExpertsHead"
+        and model.decode_head.get("folds", FOLDS) >= FOLDS
+        and model.backbone.get("type") == "DINOv2"
+        and not model.get("neck")
+        and not model.get("auxiliary_head")
+        and (cfg.get("train_cfg") or {}).get("type") == "StoredFeatureLoop"
     )
-    if has_fold_experts or cfg.val_cfg.get("type") == "CrossValidationLoop":
+
+
+def is_cross_validated(cfg: Config) -> bool:
+    """Whether the validation images train too, and only further runs can be blind to them."""
+    is_in_folds = any(data.get("folds") is not None for data in dataset_configs(cfg, ("val",)))
+    is_asked = (cfg.get("val_cfg") or {}).get("type") == "CrossValidationLoop"
+    return is_asked or bool(is_in_folds and cfg.get("train_cfg") and not has_blind_experts(cfg))
+
+
+def _keep_scoring_blind(cfg: Config) -> list[str]:
+    if not is_cross_validated(cfg) or cfg.val_cfg.get("type") == "CrossValidationLoop":
         return []
     cfg.val_cfg = {"type": "CrossValidationLoop"}
     return ["val_cfg -> CrossValidationLoop, since this model learns from the validation images"]
@@ -170,7 +142,9 @@ def _stages(cfg: Config) -> tuple[type | None, tuple[tuple[str, int], ...]]:
     return None, ()
 
 
-def resolve(cfg: Config, args: dict | None = None, earlier: ResumeState | None = None) -> Plan:
+def resolve(
+    cfg: Config, args: dict | None = None, earlier: ResumeState | None = None
+) -> ResolvedRun:
     """``earlier`` is the run to resume, if the caller has read it already."""
     args = args or {}
     settings = copy.deepcopy(cfg._cfg_dict)
@@ -194,7 +168,7 @@ def resolve(cfg: Config, args: dict | None = None, earlier: ResumeState | None =
     start = next((key for key in STARTS if cfg.get(key)), None)
     if start == "stage_two_from" and hook is not TwoStageHook:
         raise InputError("--stage-two-from needs a config with TwoStageHook")
-    return Plan(
+    return ResolvedRun(
         cfg=cfg,
         args=args,
         changes=tuple(changes),

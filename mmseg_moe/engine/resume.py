@@ -15,10 +15,11 @@ from mmengine.runner import Runner
 from mmseg_moe.checkpoint import Checkpoint, read_checkpoint, run_checkpoints
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint
 from mmseg_moe.checkpoint.stored_config import config_from_json, stored_config
+from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.utils.config import as_list, dataset_configs, differences
 from mmseg_moe.utils.errors import InputError
 
-from .hooks.stages import stage_starts
+from .schedules import stage_starts
 
 # What the weights compute, and the classes, are compared when they are loaded.
 _FIXED = re.compile(
@@ -134,7 +135,7 @@ def continue_from(earlier: ResumeState, cfg: Config) -> list[str]:
         return notes
     _follow_length(cfg, saved, earlier.meta["iter"], earlier.meta.get("lengths", ()))
     _require_same_meanings(cfg, saved)
-    if "data_fingerprint" not in earlier.meta:
+    if not Provenance.from_meta(earlier.meta).trained_on:
         _require_same_place(cfg, saved)
     for key, (old, new) in differences(saved, cfg.to_dict()).items():
         if _FIXED.fullmatch(key):

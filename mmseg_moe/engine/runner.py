@@ -1,5 +1,6 @@
 """mmengine's runner, made to carry out a plan."""
 
+import copy
 import logging
 import re
 import uuid
@@ -13,33 +14,41 @@ from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import broadcast, master_only
 from mmengine.logging import MessageHub, MMLogger
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from mmengine.visualization import Visualizer
 from mmseg.registry import DATASETS, RUNNERS
 from torch import nn
 from torch.utils.data import DataLoader
 
 from mmseg_moe.checkpoint import RESUME, TEST, Checkpoint, LoadPolicy, load, read_checkpoint
-from mmseg_moe.checkpoint.lineage import inherited_meta
+from mmseg_moe.checkpoint.formats import inherited_terms
 from mmseg_moe.checkpoint.pretrained import init_weights_checked, skip_pretrained
-from mmseg_moe.compat.batch_norm import tolerate_lone_values
-from mmseg_moe.compat.cpu_distributed import wrap_for_cpu
+from mmseg_moe.compat.layers import tolerate_lone_values
 from mmseg_moe.compat.workers import protect_workers
-from mmseg_moe.datasets.folder_scan import scanning_once
+from mmseg_moe.datasets.analysis.groups import FOLDS
+from mmseg_moe.datasets.folder_scan import is_data
+from mmseg_moe.datasets.index import DatasetIndex
+from mmseg_moe.datasets.labelled_folder import share_index
+from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.evaluation.selection import Selection
+from mmseg_moe.models import FoldExpertsHead
+from mmseg_moe.utils.cache import text_digest
+from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import close_bars, silence
 from mmseg_moe.utils.errors import InputError, building_from_config
 
-from .first_rank import on_first_rank
 from .hooks.checkpoint import write_checkpoint
 from .hooks.interrupt import saving_on_signals
 from .hooks.stages import read_end_of_stage_one
-from .leaks import indices_to_score, note_on_true_score, score_by_blind_experts
 from .loader_defaults import with_loader_defaults
 from .loops.resumable_loop import loop_notes
-from .resolve import STARTS, Plan, resolve
+from .process_group import on_first_rank, wrap_for_cpu
+from .records import after_training, inherited_from, samples_of, select_for, with_validation
+from .resolve import STARTS, has_blind_experts, is_cross_validated, resolve
 from .resume import ResumeState, advance_schedulers, restore_optimizer
-from .run_state import state_of
-from .unwrap import unwrap_model
+from .run_state import ResolvedRun, read_once, state_of, unwrap_model
+from .scoring import ScoringEvaluator, SelectedImages
 from .work_dir import claim_work_dir, store_plan
 
 # Warnings that say nothing about a user's run. The log file has them, with all else.
@@ -51,6 +60,29 @@ _MMENGINE_NOISE = re.compile(
 
 def _worth_showing(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING and not _MMENGINE_NOISE.search(record.getMessage())
+
+
+class _KeepingDataset(dict):
+    """A loader's config. mmengine copies it, and a data set that is built must stay as it is."""
+
+    def __deepcopy__(self, memo: dict) -> dict:
+        if not isinstance(self["dataset"], dict):
+            memo[id(self["dataset"])] = self["dataset"]
+        return copy.deepcopy(dict(self), memo)
+
+
+def _editable(loader: Any) -> Any:
+    """A loader's config is a part of the run's, which is stored as it is."""
+    return copy.deepcopy(loader) if _is_unbuilt(loader) else loader
+
+
+def _is_unbuilt(loader: Any) -> bool:
+    return isinstance(loader, dict) and isinstance(loader["dataset"], dict)
+
+
+def _scoring(loop: Any, selection: Selection, claims: list[int] | None) -> Any:
+    loop.evaluator = ScoringEvaluator(loop.evaluator, loop.dataloader.dataset, selection, claims)
+    return loop
 
 
 @RUNNERS.register_module()
@@ -67,7 +99,8 @@ class SafeRunner(Runner):
         reasons: Rows for the printed plan.
     """
 
-    plan: Plan
+    plan: ResolvedRun
+    index: DatasetIndex | None = None
     _train_dataloader: Any
     _val_dataloader: Any
     _test_dataloader: Any
@@ -79,10 +112,16 @@ class SafeRunner(Runner):
         return cls.from_plan(resolve(cfg))
 
     @classmethod
-    def from_plan(cls, plan: Plan) -> "SafeRunner":
+    def from_plan(cls, plan: ResolvedRun, index: DatasetIndex | None = None) -> "SafeRunner":
+        """``index`` is that of the config's data, if the command has built it already."""
         runner = super().from_cfg(plan.cfg)
         runner.plan = state_of(runner).plan = plan
+        runner.index = index
         return runner
+
+    def for_same_data(self, cfg: Config) -> "SafeRunner":
+        """Return a runner for another config, which shares this one's index."""
+        return self.from_plan(resolve(cfg), self.index)
 
     def train(self) -> nn.Module:
         self._training = True
@@ -100,7 +139,7 @@ class SafeRunner(Runner):
     @contextmanager
     def _console(self) -> Iterator[None]:
         try:
-            with silence(self.cfg.get("log_level") == "ERROR"), scanning_once():
+            with silence(self.cfg.get("log_level") == "ERROR"):
                 yield
         finally:
             close_bars()
@@ -114,22 +153,41 @@ class SafeRunner(Runner):
             broadcast(tensor)
 
     @cached_property
-    def _start(self) -> Checkpoint | None:
-        """The weights that training starts from, unless they are the config's initial ones."""
-        plan = self.plan
-        if plan.earlier:
-            return plan.earlier.checkpoint
-        if plan.start == "stage_two_from":
+    def _parent(self) -> Checkpoint | None:
+        """The weights that the run's first step starts from, unless they are the config's."""
+        if self.plan.start == "stage_two_from":
             return read_end_of_stage_one(self.cfg.stage_two_from)
-        return read_checkpoint(self.cfg[plan.start]) if plan.start else None
+        return read_checkpoint(self.cfg[self.plan.start]) if self.plan.start else None
 
     @cached_property
-    def _lineage(self) -> dict:
-        """What the model owes to those that it is made from."""
-        parents = [self._start] if self._start else []
-        if self.cfg.get("taught_by") and not self.plan.earlier:
-            parents.append(read_checkpoint(self.cfg.taught_by))
-        return inherited_meta(parents)
+    def _teacher(self) -> Checkpoint | None:
+        return read_checkpoint(self.cfg.taught_by) if self.cfg.get("taught_by") else None
+
+    @property
+    def _start(self) -> Checkpoint | None:
+        return self.plan.earlier.checkpoint if self.plan.earlier else self._parent
+
+    @cached_property
+    def _seen_at_start(self) -> Provenance:
+        if self.plan.earlier:  # a resumed run is the same run, and no parent
+            return Provenance.from_meta(self.plan.earlier.meta)
+        return inherited_from(self._parent, self._teacher)
+
+    def _trained_from(self, before: Provenance) -> Provenance:
+        train = read_once(self, self.train_dataloader.dataset)
+        return after_training(before, train, has_teacher=bool(self.cfg.get("taught_by")))
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        """What the weights that this run saves have seen. The first process alone needs it."""
+        record = self._trained_from(self._seen_at_start)
+        return record if has_blind_experts(self.cfg) else record.without_blind_folds()
+
+    def _store_lineage(self) -> None:
+        parents = [self._start] if self.plan.earlier else [self._parent, self._teacher]
+        meta = state_of(self).checkpoint_meta
+        meta["inherited_terms"] = inherited_terms(list(filter(None, parents)))
+        meta.update(on_first_rank(lambda: self._provenance.to_meta()))
 
     def load_or_resume(self) -> None:
         if self._has_loaded:
@@ -138,7 +196,7 @@ class SafeRunner(Runner):
             if self._load_from:
                 self.load_checkpoint(self._load_from)
             return
-        state_of(self).checkpoint_meta.update(self._lineage)
+        self._store_lineage()
         if self._start is not None:
             if self.plan.earlier:
                 self._load(self._start, RESUME)
@@ -162,7 +220,6 @@ class SafeRunner(Runner):
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         checkpoint = read_checkpoint(filename)
         self._load(checkpoint, TEST)
-        state_of(self).checkpoint_meta.update(inherited_meta([checkpoint]))
         return checkpoint.content
 
     def _resume_from(self, content: dict) -> None:
@@ -190,56 +247,118 @@ class SafeRunner(Runner):
 
     @building_from_config()
     def build_train_loop(self, loop: Any) -> Any:
+        self._train_dataloader = _editable(self._train_dataloader)
+        self._val_dataloader = _editable(self._val_dataloader)
+        loaders = [self._train_dataloader, self._val_dataloader]
+        self.index = share_index(loaders, self._seen_at_start, self.index)
         if isinstance(self._train_dataloader, dict) and "batch_size" in self._train_dataloader:
             share, rest = divmod(self.plan.total_batch, self.world_size)
-            self._train_dataloader = {
-                **self._train_dataloader,
-                "batch_size": share + 1 if self.rank < rest else share,
-            }
+            size = share + 1 if self.rank < rest else share
+            self._train_dataloader = {**self._train_dataloader, "batch_size": size}
         self._train_dataloader = with_loader_defaults(self._train_dataloader, training=True)
         return super().build_train_loop(loop)
 
-    def _without_leaks(self, loader: Any, tested: Checkpoint | None = None) -> Any:
-        """A loader's config, with its data set built, less what would flatter the model."""
-        if not (isinstance(loader, dict) and isinstance(loader["dataset"], dict)):
-            return loader
-        dataset = DATASETS.build(loader["dataset"])
-        model = unwrap_model(self)
-        if tested:
-            train = None
-            seen = {mark[:8] for mark in tested.trained_on}
-            seen -= score_by_blind_experts(model, dataset, tested)
-        else:
-            train = self.train_dataloader.dataset
-            seen = {mark[:8] for mark in self._lineage["inherited_fingerprint"]}
-        kept, notes = on_first_rank(lambda: indices_to_score(model, dataset, train, seen))
-        if tested:
-            notes += note_on_true_score(dataset, tested)
-        state_of(self).data_notes += notes
-        if kept is not None:
-            dataset.get_subset_(kept)
-        return {**loader, "dataset": dataset}
+    def _validation_chooses(self) -> bool:
+        """Whether there are several validations, of which the best is kept."""
+        loop = self.train_loop
+        length = loop.max_epochs if isinstance(loop, EpochBasedTrainLoop) else loop.max_iters
+        saving = self.cfg.default_hooks.get("checkpoint")
+        keeps_best = bool(saving and saving.get("save_best", "auto"))
+        is_in_folds = bool(self.index and self.index.folds)  # then the last is kept
+        return (
+            keeps_best and not is_in_folds and bool(loop.val_interval < length or self.plan.earlier)
+        )
+
+    def _select_for_validation(self, dataset: Any, most: int | None) -> tuple[Selection, str]:
+        """Return the selection, and a digest of all that its score depends on in the data."""
+        val = read_once(self, dataset)
+        record = self._provenance = with_validation(
+            self._provenance, val, self._validation_chooses()
+        )
+        blind_parts = FOLDS if has_blind_experts(self.cfg) else 0
+        if is_cross_validated(self.cfg):  # its runs start from the parents, on a resume too
+            record = self._trained_from(
+                inherited_from(self._parent, self._teacher).without_blind_folds()
+            )
+            blind_parts = self.cfg.val_cfg.get("runs", FOLDS)
+        selection = select_for(
+            val,
+            record,
+            read_once(self, self.train_dataloader.dataset),
+            blind_parts=blind_parts,
+            trusts_labels=bool(self.cfg.get("grow_from")),
+            most=most,
+        )
+        contents = [(stats.digest, stats.label_digest) for stats in samples_of(val)]
+        outcome = list(selection.folds.values()), selection.is_flattered, selection.caveats
+        return selection, text_digest(contents, [result.pixels for result in val], outcome)
 
     @building_from_config()
     def build_val_loop(self, loop: Any) -> Any:
-        if self._training:
-            self._val_dataloader = self._without_leaks(self._val_dataloader)
-        return super().build_val_loop(loop)
+        loader = self._val_dataloader
+        selection = Selection()
+        if self._training and _is_unbuilt(loader):
+            settings = dict(loader["dataset"])
+            most = settings.pop("most", None) if "index" in settings else None
+            dataset = DATASETS.build(settings)
+            selection, state_of(self).val_digest = on_first_rank(
+                lambda: self._select_for_validation(dataset, most)
+            )
+            self._val_dataloader = {**loader, "dataset": self._selected(dataset, selection)}
+        head = self.cfg.model.get("decode_head", {})
+        claims = head.get("claims") if self.cfg.get("grow_from") else None
+        return _scoring(super().build_val_loop(loop), selection, claims)
 
     @building_from_config()
     def build_test_loop(self, loop: Any) -> Any:
-        if self._load_from and not self._training:
-            tested = read_checkpoint(self._load_from)
-            self._test_dataloader = self._without_leaks(self._test_dataloader, tested)
-        return super().build_test_loop(loop)
+        selection = Selection()
+        if not self._training and _is_unbuilt(self._test_dataloader):
+            loader = copy.deepcopy(self._test_dataloader)
+            meta = getattr(self.model, "meta", {})  # an exported graph holds its own
+            record = Provenance.from_meta(
+                read_checkpoint(self._load_from).meta if self._load_from else meta
+            )
+            state_of(self).tested = record
+            # A further folder may correct the labels that are scored.
+            trained = copy.deepcopy(list(dataset_configs(self.cfg, ("train",))))
+            more = [d for d in trained if d.get("split") == "more" and is_data(d["data_root"])]
+            self.index = share_index([loader, *more], record, self.index)
+            dataset = DATASETS.build(loader["dataset"])
+            has_experts = isinstance(
+                getattr(unwrap_model(self), "decode_head", None), FoldExpertsHead
+            )
+            blind_parts = FOLDS if has_experts and "module" not in self.cfg.model else 0
+            selection = on_first_rank(
+                lambda: select_for(
+                    read_once(self, dataset),
+                    record,
+                    [],
+                    blind_parts=blind_parts,
+                    trusts_labels=bool(self.cfg.get("grow_from")),
+                )
+            )
+            self._test_dataloader = {**loader, "dataset": self._selected(dataset, selection)}
+        head = self.cfg.model.get("module", self.cfg.model).get("decode_head", {})
+        claims = head.get("claims") if self.cfg.get("grow_from") else None
+        return _scoring(super().build_test_loop(loop), selection, claims)
+
+    def _selected(self, dataset: Any, selection: Selection) -> Any:
+        state_of(self).data_notes += selection.notes()
+        has_folds = any(getattr(member, "folds", None) for member in inner_datasets(dataset))
+        if selection.left_out or selection.is_out_of_fold or has_folds:
+            return SelectedImages(dataset, selection)
+        return dataset
 
     build_optim_wrapper = building_from_config()(Runner.build_optim_wrapper)
     build_param_scheduler = building_from_config()(Runner.build_param_scheduler)
 
     @staticmethod
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
-        built = Runner.build_dataloader(dataloader, *args, **kwargs)
-        return built if built is dataloader else protect_workers(built)
+        if not isinstance(dataloader, dict):
+            return dataloader
+        return protect_workers(
+            Runner.build_dataloader(_KeepingDataset(dataloader), *args, **kwargs)
+        )
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if self.distributed and get_device() == "cpu":
@@ -264,7 +383,10 @@ class SafeRunner(Runner):
 
 @building_from_config()
 def build_runner(
-    cfg: Config, args: dict | None = None, earlier: ResumeState | None = None
+    cfg: Config,
+    args: dict | None = None,
+    earlier: ResumeState | None = None,
+    index: DatasetIndex | None = None,
 ) -> Runner:
     """The config's ``runner_type``, by default ``SafeRunner``. See ``resolve`` for the rest."""
     kind = RUNNERS.get(cfg.get("runner_type") or "SafeRunner")
@@ -272,4 +394,4 @@ def build_runner(
         raise InputError(f"There is no runner_type {cfg.runner_type!r}")
     if not issubclass(kind, SafeRunner):
         return kind.from_cfg(cfg)
-    return kind.from_plan(resolve(cfg, args, earlier))
+    return kind.from_plan(resolve(cfg, args, earlier), index)

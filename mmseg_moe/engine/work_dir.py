@@ -8,11 +8,11 @@ from mmengine.dist import master_only
 
 from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.folder_lock import locked
+from mmseg_moe.utils.files import locked
 from mmseg_moe.utils.outputs import Output
 
-from .first_rank import on_first_rank
-from .resolve import Plan
+from .process_group import on_first_rank
+from .run_state import ResolvedRun
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def claim_work_dir(work_dir: str | Path, resume: bool) -> Iterator[None]:
 
 
 @master_only
-def store_plan(plan: Plan, loop_notes: dict[str, str]) -> None:
+def store_plan(plan: ResolvedRun, loop_notes: dict[str, str]) -> None:
     """Write ``plan.json``, and the config with its bases filled in, as MMSeg does."""
     folder = Path(plan.cfg.work_dir)
     source = Path(plan.cfg.filename or "config.py")

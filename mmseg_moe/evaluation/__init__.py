@@ -1,6 +1,5 @@
 """Metrics, and analyses of a model's errors."""
 
-from .mediation_metric import MediationMetric
-from .scene_parsing_metric import SceneParsingMetric
+from .metrics import MediationMetric, SceneParsingMetric
 
 __all__ = ["MediationMetric", "SceneParsingMetric"]

@@ -4,34 +4,25 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
-from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
 CONTRADICTED_SHARE = 0.7
 MAX_USUAL_RATE = 0.5
 NO_OVERLAP_WEIGHT = 1.5  # a model that errs usually still gets a part right
 MAX_DOUBTED_SHARE = 0.2  # of the images
 MIN_DOUBTED = 6
-MIN_PATCHES = 8
-MAX_REGIONS = 6000
-MIN_PEERS = 3
-MIN_MARGIN = 0.15
 
 
 class DoubtfulLabel(NamedTuple):
     """In image ``number``, what is labelled ``label`` looks like ``likelier``.
 
-    ``box`` is the place, as in ``REGION``, where it is known.
+    ``box`` is the place, as in ``REGION``.
     """
 
     strength: float
     number: int
     label: int
     likelier: int
-    box: list[int] | None = None
+    box: list[int]
 
 
 def _surprises(regions: Sequence[np.ndarray]) -> Iterator[tuple[float, int, np.void]]:
@@ -82,45 +73,3 @@ def from_predictions(
     strongest = {doubt.number: doubt for doubt in sorted(doubts)}
     limit = max(MIN_DOUBTED, int(MAX_DOUBTED_SHARE * len(labelled)))
     return sorted(strongest.values(), reverse=True)[:limit]
-
-
-class RegionFeatures:
-    """For training images that are in no fold, whose labels a head learns by heart.
-
-    It compares a frozen backbone's mean feature for each class of each image with the most alike
-    in other images.
-    """
-
-    def __init__(self) -> None:
-        self.paths: dict[int, str] = {}
-        self._owners: list[tuple[int, int]] = []
-        self._means: list[Tensor] = []
-
-    def add(self, number: int, path: str, labels: np.ndarray, features: Tensor) -> None:
-        if number in self.paths or len(self._owners) > MAX_REGIONS:
-            return
-        self.paths[number] = path
-        for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
-            if label != IGNORE_INDEX and count >= MIN_PATCHES:
-                self._owners.append((number, int(label)))
-                self._means.append(features[torch.from_numpy(labels == label)].float().mean(0))
-
-    def doubts(self) -> list[DoubtfulLabel]:
-        if not self._means:
-            return []
-        means = torch.stack(self._means)
-        numbers, labels = torch.tensor(self._owners).T
-        means = F.normalize(means - means.mean(0))
-        likeness = (means @ means.T).masked_fill(numbers[:, None] == numbers, -1)
-        known = [k for k in labels.unique().tolist() if (labels == k).sum() > MIN_PEERS]
-        if len(known) < 2:
-            return []
-        scores = torch.stack(
-            [likeness[:, labels == k].topk(MIN_PEERS).values.mean(1) for k in known], 1
-        )
-        doubts = []
-        for (number, label), row in zip(self._owners, scores, strict=True):
-            margin = float(row.max() - row[known.index(label)]) if label in known else 0
-            if margin > MIN_MARGIN:
-                doubts.append(DoubtfulLabel(margin, number, label, known[int(row.argmax())]))
-        return sorted(doubts, reverse=True)

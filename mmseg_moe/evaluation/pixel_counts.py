@@ -17,7 +17,7 @@ def count_pixels(prediction: Tensor, label: Tensor, classes: int, ignore_index: 
     label = label[labelled].long()
     for kind, values in (("label", label), ("prediction", prediction)):
         stray = values[(values < 0) | (values >= classes)]
-        if (stray).numel():
+        if stray.numel():
             raise ValueError(
                 f"the {kind} {int(stray[0])} is neither one of the {classes} classes nor "
                 f"ignore_index ({ignore_index})"
@@ -36,6 +36,10 @@ def per_class(counts: np.ndarray) -> dict[str, np.ndarray]:
         }
 
 
+def mean_iou(counts: np.ndarray) -> float:
+    return float(np.nanmean(per_class(counts)["IoU"])) if counts.any() else np.nan
+
+
 def summary(counts: np.ndarray) -> dict[str, float]:
     correct, _, labelled = counts
     if not labelled.any():
@@ -43,7 +47,7 @@ def summary(counts: np.ndarray) -> dict[str, float]:
     classes = per_class(counts)
     scores = {
         "aAcc": 100 * correct.sum() / labelled.sum(),
-        "mIoU": np.nanmean(classes["IoU"]),
+        "mIoU": mean_iou(counts),
         "mAcc": np.nanmean(classes["Acc"]),
         "fwIoU": np.nansum(classes["IoU"] * labelled) / labelled.sum(),
     }

@@ -15,15 +15,22 @@ class PredictionFolder:
     Args:
         for_server: Number the classes as the data set's own files do, as a benchmark's server
             wants. Otherwise they count from 0, as everywhere else.
+        mark: See ``Provenance.file_mark``.
     """
 
     def __init__(
-        self, folder: Path, dataset_meta: dict, root: Path | None = None, for_server: bool = False
+        self,
+        folder: Path,
+        dataset_meta: dict,
+        root: Path | None = None,
+        for_server: bool = False,
+        mark: str = "",
     ) -> None:
         self.folder = folder
         self.meta = dataset_meta
         self.root = root
         self.for_server = for_server
+        self.mark = mark
         self._sources: dict[Path, Path] = {}
 
     def output_for(self, sample: dict, suffix: str = ".png") -> Output:
@@ -36,7 +43,7 @@ class PredictionFolder:
         for source in filter(None, (image, sample.get("seg_map_path"))):
             if path.resolve() == Path(source).resolve():
                 raise InputError(f"{path} is an input. Choose another output folder.")
-        return Output(path, file_digest(image) if image.is_file() else str(image))
+        return Output(path, file_digest(image) if image.is_file() else str(image), self.mark)
 
     def save(self, sample: dict, labels: np.ndarray) -> None:
         palette = palette_of(self.meta)

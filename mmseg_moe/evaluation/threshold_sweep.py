@@ -1,5 +1,6 @@
 """The classifier's accuracy and cost over T (Figures 3 and 4, Table 3)."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,28 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmseg_moe.datasets.classifier_holdout import held_out_loader
+from mmseg_moe.datasets.class_folders import held_out_loader
 from mmseg_moe.layers.mediation import MediationWeights, mediate, weigh_experts
 from mmseg_moe.models.classifiers.mediated_classifier import MediatedClassifier
 
-from .mediation_metric import MediationMetric
-from .timing import milliseconds
+from .metrics import MediationMetric
+
+TIMED_PASSES = 4
+
+
+def milliseconds(
+    run: nn.Module, setting: str, thresholds: Sequence[float], batches: Sequence
+) -> list[float]:
+    """For each image at each T: every batch's best time. The Ts take turns, to share the noise."""
+    best = np.full((len(batches), len(thresholds)), np.inf)
+    count = np.zeros(len(batches))
+    for _, batch, index in np.ndindex(TIMED_PASSES, *best.shape):
+        setattr(run, setting, thresholds[index])
+        start = time.perf_counter()
+        count[batch] = len(run(batches[batch]).cpu())
+        best[batch, index] = min(best[batch, index], time.perf_counter() - start)
+    return (1000 * best.sum(0) / count.sum()).round(2).tolist()
+
 
 MAX_FALSE_STOPS = 1.0  # percent
 

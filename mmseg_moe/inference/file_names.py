@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mmseg_moe.datasets.io.file_listing import FileListing, list_files
 from mmseg_moe.datasets.io.masks import PREDICTED
-from mmseg_moe.utils.console import say
+from mmseg_moe.utils.console import say_notes
 from mmseg_moe.utils.errors import InputError
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
@@ -39,7 +39,7 @@ def find_inputs(inputs: Sequence[str | Path], out: Path) -> tuple[dict[Path, Pat
     """Each file with a distinct relative name, and the folders that could not be listed."""
     names: dict[Path, Path] = {}
     failures: list[str] = []
-    for source in (Path(os.path.abspath(item)) for item in inputs):
+    for source in (Path(os.path.abspath(os.path.expanduser(item))) for item in inputs):
         if not source.exists():
             raise InputError(f"{source} does not exist")
         if not source.is_dir():
@@ -47,10 +47,8 @@ def find_inputs(inputs: Sequence[str | Path], out: Path) -> tuple[dict[Path, Pat
             continue
         found = list_files(source)
         failures += map(str, found.problems)
-        for note in FileListing(
-            [], [path for path in found.others if not is_video(path)], []
-        ).notes():
-            say(f"Note: {note}")
+        unused = [path for path in found.others if not is_video(path)]
+        say_notes(FileListing([], unused, []).notes())
         for file in map(Path, found.images + list(filter(is_video, found.others))):
             if not _is_result(file, source, out):
                 names.setdefault(file, file.relative_to(source))

@@ -11,14 +11,14 @@ from mmengine.model import revert_sync_batchnorm
 from mmseg.registry import DATASETS, MODELS
 
 from mmseg_moe.checkpoint import TEST, Checkpoint, load, locate_checkpoint, read_checkpoint
-from mmseg_moe.checkpoint.lineage import own_terms
+from mmseg_moe.checkpoint.formats import own_terms
 from mmseg_moe.checkpoint.stored_config import (
     inference_config,
     safe_inference_config,
     stored_config,
 )
 from mmseg_moe.inference.class_predictor import ClassPredictor
-from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.inference.predict_files import Model
 from mmseg_moe.models import MediatedClassifier
 from mmseg_moe.utils.config import dataset_configs, read_config, settle_model_config
 from mmseg_moe.utils.errors import InputError, find_cause, first_line
@@ -81,7 +81,7 @@ def load_model(
             cause = find_cause(error) or first_line(error)
             raise InputError(f"The model of {name} cannot be built here: {cause}") from error
         load(model, checkpoint, TEST, parts)
-        kind = ClassPredictor if isinstance(model, MediatedClassifier) else Predictor
+        kind = ClassPredictor if isinstance(model, MediatedClassifier) else Model
         return kind(
             model.to(where).eval(), parts, dataset_meta, checkpoint.meta | own_terms(checkpoint)
         )

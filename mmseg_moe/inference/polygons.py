@@ -11,15 +11,44 @@ import numpy as np
 from pycocotools import mask as coco_mask
 from scipy.spatial import KDTree
 
-from mmseg_moe.datasets.class_names import is_background
 from mmseg_moe.datasets.formats.class_lists import IGNORED
 from mmseg_moe.datasets.formats.coco import MODEL_LABELLED
 from mmseg_moe.datasets.formats.shapes import MAX_VERTICES
 from mmseg_moe.datasets.io.masks import count_codes
+from mmseg_moe.datasets.mask_decoder import is_background
 from mmseg_moe.utils.outputs import Output
 
 from .prediction import Prediction
-from .simple_polygons import Outline, simplified
+
+MIN_AGREEMENT = 0.983  # tools fill a polygon's edge differently, and should still get 98 %
+# From coarse to fine, as shares of the image's side.
+TOLERANCES = (0.008, 0.005, 0.0035, 0.0025, 0.0018, 0.0012, 0.0008, 0.0004, 0)
+SPECK_SIDE = 4  # in tolerances
+Outline = tuple[int, np.ndarray]  # a class, and N×2 vertices
+
+
+def _simplify(outlines: Sequence[Outline], tolerance: float) -> list[Outline]:
+    result = []
+    for label, ring in outlines:
+        if cv2.contourArea(ring) >= (SPECK_SIDE * tolerance) ** 2:
+            # A small shape would lose its form at a tolerance that suits the image.
+            own = min(tolerance, 0.02 * cv2.arcLength(ring, True))
+            result.append((label, cv2.approxPolyDP(ring, own, True)[:, 0]))
+    return result
+
+
+def simplified(outlines: Sequence[Outline], labels: np.ndarray, background: int) -> list[Outline]:
+    """The coarsest outlines that, drawn in order over ``background``, nearly give ``labels``."""
+    for share in TOLERANCES:
+        result = _simplify(outlines, share * labels.size**0.5)
+        drawn = np.full(labels.shape, background, np.int32)
+        for label, ring in result:
+            cv2.fillPoly(drawn, [ring], (label,))
+        has_every_class = {label for label, _ in result} == {label for label, _ in outlines}
+        is_fine = share <= TOLERANCES[3]
+        if (drawn == labels).mean() >= MIN_AGREEMENT and (has_every_class or is_fine):
+            break
+    return result
 
 
 class Region(NamedTuple):
@@ -131,12 +160,16 @@ def _outlines(labels: np.ndarray, background: int) -> list[Outline]:
 
 
 def write_labelme(
-    labels: np.ndarray, classes: Sequence[str], image: Path, output: Output, simplify: bool = False
+    labels: np.ndarray,
+    classes: Sequence[str],
+    image: Path,
+    output: Output,
+    to_correct: bool = False,
 ) -> None:
-    """``simplify`` gives up a fiftieth of the pixels, for shapes that a person can edit."""
+    """``to_correct`` gives fewer vertices, and a file that counts only once a person saves it."""
     background = next((index for index, name in enumerate(classes) if is_background(name)), -1)
     outlines = _outlines(labels, background)
-    if simplify:
+    if to_correct:
         outlines = simplified(outlines, labels, background)
     shapes = []
     for label, ring in outlines:
@@ -162,5 +195,6 @@ def write_labelme(
         "imageHeight": labels.shape[0],
         "imageWidth": labels.shape[1],
         "written_by": output.stamp,
+        "suggested": to_correct,
     }
     output.write(json.dumps(content))

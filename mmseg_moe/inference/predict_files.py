@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.io.tiff import geotiff_tags
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.console import Progress, show
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import file_digest
+from mmseg_moe.utils.machine import available_cores
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import (
     overlay,
@@ -26,13 +25,12 @@ from mmseg_moe.visualization.label_maps import (
 from .file_names import find_inputs, is_video, output_stems
 from .geotiff import pixel_area, write_geotiff
 from .polygons import CocoFile, write_labelme
-from .prediction import Prediction
+from .predictor import Predictor
 from .results_table import ResultsTable
-from .streaming import MANY, TRIAL, choose_arithmetic, stream
+from .streaming import MANY, TRIAL, Result, choose_arithmetic, stream, write_behind
 
-if TYPE_CHECKING:
-    from .predictor import Predictor
-
+MAX_WRITERS = 8
+PICTURES = ("overlays", "explain")
 SUFFIXES = {"masks": ".png", "overlays": ".jpg", "explain": ".png", "labelme": ".json"}
 
 
@@ -43,19 +41,22 @@ def source_digest(file: Path) -> str:
     return str(file)
 
 
-def _outputs(file: Path, stem: Path, out: Path, kinds: Sequence[str]) -> dict[str, Output]:
+def _outputs(
+    predictor: Predictor, file: Path, stem: Path, out: Path, kinds: Sequence[str]
+) -> dict[str, Output]:
     source = source_digest(file)
     if is_video(file):
         return {"video": Output(out / "overlays" / f"{stem}.mp4", source)}
-    outputs = {kind: Output(out / kind / f"{stem}{SUFFIXES[kind]}", source) for kind in kinds}
+    paths = {kind: out / kind / f"{stem}{SUFFIXES[kind]}" for kind in kinds}
     with suppress(DataProblem, OSError):
         if geotiff_tags(file):
-            outputs["map"] = Output(out / "masks" / f"{stem}.tif", source)
-    return outputs
+            paths["map"] = out / "masks" / f"{stem}.tif"
+    outputs = {kind: predictor.label_file(path, source) for kind, path in paths.items()}
+    return outputs | {kind: Output(paths[kind], source) for kind in PICTURES if kind in paths}
 
 
 def predict_files(
-    predictor: "Predictor",
+    predictor: Predictor,
     inputs: Sequence[str | Path],
     out: str | Path,
     *,
@@ -64,7 +65,7 @@ def predict_files(
     exact: bool = False,
 ) -> list[str]:
     """Write every readable file's results below ``out``; return the others' errors."""
-    out = Path(out)
+    out = Path(out).expanduser()
     if explain and not predictor.explains:
         raise InputError("--explain needs one of this package's decode heads, and not ONNX")
     names, failures = find_inputs(inputs, out)
@@ -79,7 +80,7 @@ def predict_files(
         kinds.append("explain")
     if polygons == "labelme":
         kinds.append("labelme")
-    targets = {file: _outputs(file, stem, out, kinds) for file, stem in stems.items()}
+    targets = {file: _outputs(predictor, file, stem, out, kinds) for file, stem in stems.items()}
     sources = {file.resolve() for file in targets}
     for output in (output for outputs in targets.values() for output in outputs.values()):
         if output.path.resolve() in sources:
@@ -87,12 +88,16 @@ def predict_files(
         output.require_free()
     coco = None
     if polygons == "coco":
-        together = text_digest(sorted(outputs["masks"].stamp for outputs in targets.values()))
-        coco = CocoFile(Output(out / "polygons.json", together).require_free(), predictor.classes)
+        together = text_digest(sorted(Output(out, source_digest(file)).stamp for file in targets))
+        output = predictor.label_file(out / "polygons.json", together).require_free()
+        coco = CocoFile(output, predictor.classes)
 
     table = ResultsTable(out, predictor.classes)
 
-    def write(file: Path, raster: Raster, prediction: Prediction) -> None:
+    def write(result: Result) -> None:
+        file = Path(result.name)
+        raster = result.raster
+        prediction = result.prediction
         labels = prediction.labels
         outputs = targets[file]
         classes = predictor.classes
@@ -117,12 +122,18 @@ def predict_files(
             show(failure, sys.stderr)
             failures.append(failure)
 
-    jobs = [(str(f), partial(Path, f), partial(write, f)) for f in names if not is_video(f)]
-    if len(jobs) >= MANY and not exact:
-        choose_arithmetic(predictor, [read for _, read, _ in jobs[:: len(jobs) // TRIAL][:TRIAL]])
+    images = [file for file in names if not is_video(file)]
+    is_ordered = explain or coco or predictor.device.type != "cuda"
+    writers = 1 if is_ordered else min(MAX_WRITERS, available_cores())
     progress = Progress("Predicting", len(names))
+    was_fast = predictor.fast
     try:
-        stream(predictor, jobs, report, in_order=explain or coco is not None)
+        predictor.fast = was_fast and not exact
+        if len(images) >= MANY and not exact:
+            choose_arithmetic(predictor, images[:: len(images) // TRIAL][:TRIAL])
+        results = stream(predictor, ((str(file), file) for file in images))
+        for outcome in write_behind(results, write, writers):
+            report(outcome)
         for file in videos:
             from .video import predict_video  # FFmpeg is slow to import
 
@@ -130,8 +141,15 @@ def predict_files(
             frames = out / "masks" / stems[file]
             report(predict_video(predictor, file, targets[file]["video"], frames, exact, add_row))
     finally:
+        predictor.fast = was_fast
         progress.close()
         table.save()
     if coco:
         coco.write()
     return failures
+
+
+class Model(Predictor):
+    """What ``load_model`` returns for a segmenter: a ``Predictor`` that also writes files."""
+
+    write_results = predict_files

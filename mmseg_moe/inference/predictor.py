@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cv2
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.datasets.transforms.loading import KNOWN_LOADERS
 from mmseg_moe.models import ExplainableHead, LeanEncoderDecoder
 from mmseg_moe.models.segmentors.explain import explain_image
@@ -20,11 +23,11 @@ from mmseg_moe.ops import banded_logits as bands
 from mmseg_moe.ops.batching import map_in_batches
 from mmseg_moe.ops.bf16 import bf16_autocast
 from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import palette_of, to_viewable_rgb
 
 from .image_sources import Source, as_raster, is_several
-from .predict_files import predict_files
 from .prediction import Prediction
 from .preprocessing import Preprocessing, UnknownStep
 
@@ -57,6 +60,19 @@ class BasePredictor:
         self._pipeline = Compose(steps)
         self.band_scaling = next((step for step in steps if step["type"] == "ScaleBands"), None)
         self._bands = len(self.band_scaling["ranges"]) if self.band_scaling else None
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        """What its weights have seen."""
+        return Provenance.from_meta(self.meta)
+
+    @cached_property
+    def _file_mark(self) -> str:
+        return self.provenance.file_mark()
+
+    def label_file(self, path: Path, source: str) -> Output:
+        """Return a file for its labels, which will pass its record on to whatever trains on it."""
+        return Output(path, source, self._file_mark)
 
     def read(self, image: Source) -> Raster:
         return as_raster(image, self._bands)
@@ -212,7 +228,3 @@ class Predictor(BasePredictor):
         return draw_explanation(
             to_viewable_rgb(raster), labels, explanation, self.classes, self.palette
         )
-
-    def write_results(self, inputs: Sequence[Any], out: Any, **options: Any) -> list[str]:
-        """What ``mmseg-moe predict`` does. Returns a message for each file that failed."""
-        return predict_files(self, inputs, out, **options)

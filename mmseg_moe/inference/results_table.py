@@ -12,8 +12,7 @@ import cv2
 import numpy as np
 
 from mmseg_moe.datasets.io.masks import count_codes
-from mmseg_moe.utils.files import atomic_path
-from mmseg_moe.utils.spreadsheets import as_cell
+from mmseg_moe.utils.files import as_cell, atomic_path
 
 from .prediction import Prediction
 

@@ -2,11 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -18,33 +16,45 @@ from mmseg_moe.ops.batching import batch_pixels
 from mmseg_moe.ops.bf16 import supports_bf16
 from mmseg_moe.utils.console import say
 from mmseg_moe.utils.errors import first_line
-from mmseg_moe.utils.machine import available_cores
 
+from .image_sources import Source
 from .prediction import Prediction
-
-if TYPE_CHECKING:
-    from .predictor import Predictor
-
+from .predictor import Predictor
 
 LARGE_PIXELS = 2**24  # such an image is the only one in memory
 MANY = 32  # fewer images than this do not repay a trial of bf16
 MIN_AGREEMENT = 0.997  # on the trial, for 0.995 overall
 TRIAL = 4
-MAX_WRITERS = 8
 # Running out of memory, or a size that the network cannot take.
 _NETWORK_ERRORS = (MemoryError, RuntimeError, cv2.error)
-Job = tuple[str, Callable[[], Any], Callable[[Raster, Prediction], None]]
 
 
-def choose_arithmetic(predictor: "Predictor", images: Iterable[Callable[[], Any]]) -> None:
+@dataclass
+class Result:
+    """One image on its way through ``stream``. With a ``failure``, it has no prediction."""
+
+    name: str
+    failure: str | None = None
+    pixels: int = 0
+    raster: Raster = field(init=False)
+    resized: np.ndarray | None = field(init=False)
+    prediction: Prediction = field(init=False)
+
+    def release(self) -> None:
+        """Free its arrays, though loop variables still refer to it."""
+        for name in ("raster", "resized", "prediction"):
+            vars(self).pop(name, None)
+
+
+def choose_arithmetic(predictor: Predictor, images: Iterable[Source]) -> None:
     """Turn to bf16 if it is faster on these images, and gives nearly the same labels."""
     if not isinstance(predictor.model, torch.nn.Module) or not supports_bf16(predictor.device.type):
         return
     same = []
     seconds = []
-    for read in images:
+    for image in images:
         try:
-            prepared = [predictor.prepare(read())]
+            prepared = [predictor.prepare(image)]
         except (DataProblem, MemoryError):
             continue
         if prepared[0][0].pixels[..., 0].size > LARGE_PIXELS:
@@ -67,71 +77,75 @@ def choose_arithmetic(predictor: "Predictor", images: Iterable[Callable[[], Any]
         )
 
 
-def stream(
-    predictor: "Predictor",
-    jobs: Iterable[Job],
-    report: Callable[[str | None], None],
-    in_order: bool = True,
-) -> None:
-    """Each job is a name, a reader and a writer. ``report`` hears of each, with its failure if any.
+def _read(predictor: Predictor, name: str, image: Source) -> Result:
+    result = Result(name)
+    try:
+        result.raster, result.resized = predictor.prepare(image)
+        result.pixels = result.raster.pixels[..., 0].size
+    except DataProblem as problem:
+        result.failure = str(problem)
+    except _NETWORK_ERRORS as error:
+        result.failure = f"{name}: it could not be predicted ({first_line(error)})."
+    return result
 
-    Only a failure to write ends the work, since the next would fail alike. Without
-    ``in_order``, several results may be written at the same time.
+
+def _predict(predictor: Predictor, batch: list[Result]) -> list[Result]:
+    readable = [result for result in batch if not result.failure]
+    try:
+        predictions = predictor.predict([(result.raster, result.resized) for result in readable])
+    except (DataProblem, *_NETWORK_ERRORS) as error:
+        if len(readable) == 1:
+            name = readable[0].name
+            readable[0].failure = f"{name}: it could not be predicted ({first_line(error)})."
+            return batch
+        # One at a time, then, to find out which it was.
+        return [_predict(predictor, [result])[0] for result in batch]
+    for result, prediction in zip(readable, predictions, strict=True):
+        result.prediction = prediction
+    return batch
+
+
+def stream(predictor: Predictor, images: Iterable[tuple[str, Source]]) -> Iterator[Result]:
+    """Yield a result for each named image, in order. The next one is read meanwhile."""
+    # A GPU gathers several batches' worth, so that it finds images of like sizes.
+    room = batch_pixels(predictor.device) * (4 if predictor.device.type == "cuda" else 0.5)
+    with ThreadPoolExecutor(1) as reader:
+        readings = (reader.submit(_read, predictor, *named) for named in images)
+        upcoming = next(readings, None)
+        batch = []
+        while upcoming:
+            result = upcoming.result()
+            batch.append(result)
+            is_large = result.pixels > LARGE_PIXELS
+            upcoming = None if is_large else next(readings, None)
+            if not upcoming or sum(result.pixels for result in batch) >= room:
+                yield from _predict(predictor, batch)
+                batch = []
+            if is_large:
+                result.release()
+                upcoming = next(readings, None)
+
+
+def write_behind(
+    results: Iterable[Result], write: Callable[[Result], None], threads: int = 1
+) -> Iterator[str | None]:
+    """Write each result while the next is predicted, and yield its failure, if it has one.
+
+    Only a failure to write a file ends the work, since the next would fail alike.
     """
 
-    def attempt(name: str, work: Callable[[], Any]) -> Any:
+    def attempt(result: Result) -> str | None:
         try:
-            return work()
-        except DataProblem as problem:
-            report(str(problem))
-        except _NETWORK_ERRORS as error:
-            report(f"{name}: it could not be predicted ({first_line(error)}).")
-        return None
-
-    def finish(name: str, written: Future) -> None:
-        try:
-            written.result()
-            report(None)
+            if not result.failure:
+                write(result)
         except (MemoryError, cv2.error) as error:
-            report(f"{name}: its results could not be drawn ({first_line(error)}).")
+            return f"{result.name}: its results could not be drawn ({first_line(error)})."
+        return result.failure
 
-    def predict(batch: list) -> None:
-        together = []
-        if len(batch) > 1:
-            with suppress(*_NETWORK_ERRORS):  # one at a time, then, to find out which it was
-                together = predictor.predict([prepared for _, prepared in batch])
-        for number, ((name, _, write), prepared) in enumerate(batch):
-            results = together[number:] or attempt(name, partial(predictor.predict, [prepared]))
-            if results:
-                writing.append((name, writer.submit(write, prepared[0], results[0])))
-        while len(writing) > 2 * len(batch):
-            finish(*writing.popleft())
-
-    writing: deque[tuple[str, Future]] = deque()
-    # A GPU gathers several batches' worth, so that it finds images of like sizes.
-    on_gpu = predictor.device.type == "cuda"
-    room = batch_pixels(predictor.device) * (4 if on_gpu else 0.5)
-    writers = min(MAX_WRITERS, available_cores()) if on_gpu and not in_order else 1
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(writers) as writer:
-        remaining = iter(jobs)
-        batch = list[Any]()
-
-        def read_next() -> tuple[Job, Future] | None:
-            job = next(remaining, None)
-            return job and (job, reader.submit(lambda: predictor.prepare(job[1]())))
-
-        upcoming = read_next()
-        while upcoming:
-            job = upcoming[0]
-            prepared = attempt(upcoming[0][0], upcoming[1].result)
-            large = prepared is not None and prepared[0].pixels[..., 0].size > LARGE_PIXELS
-            upcoming = None if large else read_next()
-            if prepared:
-                batch.append((job, prepared))
-            del prepared
-            if not upcoming or sum(item[0].pixels[..., 0].size for _, item in batch) >= room:
-                predict(batch)
-                batch = []
-            while writing and not upcoming:
-                finish(*writing.popleft())
-            upcoming = read_next() if large else upcoming
+    writing: deque[Future] = deque()
+    with ThreadPoolExecutor(threads) as writer:
+        for result in results:
+            writing.append(writer.submit(attempt, result))
+            while len(writing) > (0 if result.pixels > LARGE_PIXELS else 4 * threads):
+                yield writing.popleft().result()
+        yield from (written.result() for written in writing)

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import av
 import cv2
@@ -17,11 +15,8 @@ from mmseg_moe.utils.console import Progress
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import overlay, to_viewable_rgb, write_labels
 
-from .prediction import Prediction
-from .streaming import MANY, TRIAL, Job, choose_arithmetic, stream
-
-if TYPE_CHECKING:
-    from .predictor import Predictor
+from .predictor import Predictor
+from .streaming import MANY, TRIAL, Result, choose_arithmetic, stream, write_behind
 
 TIME_BASE = Fraction(1, 90000)
 # A file may be a playlist that names other files or addresses. These formats cannot.
@@ -104,7 +99,7 @@ class _OverlayWriter:
 
 
 def predict_video(
-    predictor: "Predictor",
+    predictor: Predictor,
     file: Path,
     video: Output,
     masks: Path,
@@ -118,42 +113,42 @@ def predict_video(
         return str(DataProblem(file, "it cannot be read as a video", "Convert it to MP4"))
 
     def mask_of(number: int) -> Output:
-        return Output(masks / f"{number:06}.png", f"{video.stamp} {number}")
+        return predictor.label_file(masks / f"{number:06}.png", f"{video.stamp} {number}")
 
     if masks.exists():
         for number in range(reader.stated_frames):
             mask_of(number).require_free()
     is_long = reader.stated_frames >= MANY or not reader.stated_frames
     if is_long and not exact:
-        choose_arithmetic(predictor, (partial(predictor.read, frame) for frame in first_frames))
+        choose_arithmetic(predictor, first_frames)
 
     failures: list[str] = []
     progress = Progress(file.name, reader.stated_frames)
 
-    def write(number: int, time: float, raster: Raster, prediction: Prediction) -> None:
-        labels = prediction.labels
-        on_frame(prediction, frame=number)
-        write_labels(labels, predictor.palette, mask_of(number))
-        picture = overlay(to_viewable_rgb(raster), labels, predictor.classes, predictor.palette)
-        writer.add(picture, time)
+    times: dict[str, tuple[int, float]] = {}
 
-    def report(failure: str | None) -> None:
-        progress.advance()
-        if failure:
-            failures.append(failure)
-
-    def jobs() -> Iterator[Job]:
+    def frames() -> Iterator[tuple[str, Raster]]:
         for number, (frame, time) in enumerate(reader):
             if failures:
                 return
-            name = f"{file}, frame {number}"
-            yield name, partial(predictor.read, frame), partial(write, number, time)
+            times[f"{file}, frame {number}"] = number, time
+            yield f"{file}, frame {number}", frame
+
+    def write(result: Result) -> None:
+        number, time = times.pop(result.name)
+        labels = result.prediction.labels
+        on_frame(result.prediction, frame=number)
+        write_labels(labels, predictor.palette, mask_of(number))
+        rgb = to_viewable_rgb(result.raster)
+        writer.add(overlay(rgb, labels, predictor.classes, predictor.palette), time)
 
     with video.writing() as path:
         height, width = first_frames[0].pixels.shape[:2]
         writer = _OverlayWriter(path, height, width, reader.rate)
         try:
-            stream(predictor, jobs(), report)
+            for failure in write_behind(stream(predictor, frames()), write):
+                progress.advance()
+                failures += filter(None, [failure])
         finally:
             writer.close()
             progress.close()

@@ -1,9 +1,16 @@
 """The papers' equations in plain torch. Shapes: B images, K classes, N experts, h×w positions."""
 
 from .ahfa import AHFA, LevelGate
-from .experts import BlockFactory, DilatedExpert, ImageExpert, ScoreLayer, plain_block
+from .experts import (
+    BlockFactory,
+    DilatedExpert,
+    Gate,
+    ImageExpert,
+    ScoreLayer,
+    SoftmaxGate,
+    plain_block,
+)
 from .explanation import Explanation
-from .gates import Gate, SoftmaxGate
 from .mixture import MixtureOfExperts, mix
 from .roles import Role, Roles
 

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .experts import Gate
 from .explanation import Explanation
-from .gates import Gate
 
 
 class LevelGate(Gate):

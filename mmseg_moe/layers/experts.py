@@ -1,4 +1,4 @@
-"""The experts of MoE-SPNet (§4.1). Each returns its features 𝔽ᵢ and its prediction Fᵢ."""
+"""The gate and the experts of MoE-SPNet (§4.1). An expert returns features 𝔽ᵢ and logits Fᵢ."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -76,3 +76,24 @@ class ImageExpert(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         features = self.fc7(self.local(x) + self.scene(x.mean((2, 3), keepdim=True)))
         return features, self.score(self.dropout(features))
+
+
+class Gate(nn.Module):
+    """A network that starts out neutral. Stage 1 of training leaves it that way."""
+
+    def roles(self) -> Roles:
+        return {Role.GATE: [self]}
+
+
+class SoftmaxGate(Gate):
+    """Eq. 3 and 4: B×N×h×w weights that sum to one over the experts."""
+
+    def __init__(self, in_channels: int, hidden_channels: int, experts: int) -> None:
+        super().__init__()
+        self.hidden = nn.Conv2d(in_channels, hidden_channels, 3, padding=1)
+        self.output = nn.Conv2d(hidden_channels, experts, 1)
+        for parameter in self.output.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.hidden(x).relu()).softmax(1)

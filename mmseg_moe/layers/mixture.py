@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .experts import BlockFactory, DilatedExpert, ImageExpert, plain_block
+from .experts import BlockFactory, DilatedExpert, ImageExpert, SoftmaxGate, plain_block
 from .explanation import Explanation
-from .gates import SoftmaxGate
 
 
 def mix(predictions: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:

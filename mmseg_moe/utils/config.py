@@ -1,6 +1,8 @@
 """Finding, reading and writing MMSeg configs."""
 
 import math
+import os
+import re
 from collections.abc import Iterator, Mapping
 from keyword import iskeyword
 from pathlib import Path
@@ -9,7 +11,25 @@ from typing import Any
 from mmengine import Config
 
 from .errors import InputError, first_line
-from .paths import CONFIGS
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel keeps these in `.mim`, as OpenMMLab packages do. A checkout has links there, at most.
+ROOT = _PACKAGE / ".mim" if (_PACKAGE / ".mim/zoo").is_dir() else _PACKAGE.parent
+CONFIGS = ROOT / "configs"
+ZOO = ROOT / "zoo"
+
+# mmengine's `package::` syntax admits only OpenMMLab's own packages, but it expands variables.
+os.environ["MMSEG_MOE_CONFIGS"] = CONFIGS.as_posix()
+
+
+def base_reference(name: str | Path) -> str:
+    """A ``_base_`` path that finds a shipped config wherever the package is installed.
+
+    The default after the colon serves MMSeg's own tools, which read a config before importing us.
+    """
+    default = CONFIGS.as_posix() if re.fullmatch(r"[\w/.:+@-]+", CONFIGS.as_posix()) else ""
+    return f"{{{{$MMSEG_MOE_CONFIGS:{default}}}}}/{Path(name).as_posix()}"
+
 
 LINE = 100
 
@@ -74,7 +94,7 @@ def shipped_configs() -> list[str]:
 def find_config(name: str | Path) -> Path:
     """A file, or a shipped config's name, with or without ``configs/`` and ``.py``."""
     shipped = CONFIGS / str(name).removeprefix("configs/")
-    for path in (Path(name), shipped, Path(f"{shipped}.py")):
+    for path in (Path(name).expanduser(), shipped, Path(f"{shipped}.py")):
         if path.is_file():
             return path
     raise InputError(

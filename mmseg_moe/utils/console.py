@@ -14,7 +14,6 @@ from tqdm import tqdm
 T = TypeVar("T")
 _bars: list[tqdm] = []
 _silenced = False
-_noted: set[tuple[str, ...]] = set()
 
 
 def _speaks() -> bool:
@@ -57,16 +56,8 @@ def say_table(rows: Iterable[tuple[str, str]]) -> None:
 
 
 def say_notes(notes: Iterable[str]) -> None:
-    """Each once in a command, though several of its parts read the same data, by other paths."""
-    for note in notes:
-        key = tuple(os.path.abspath(word) if os.sep in word else word for word in note.split())
-        if key not in _noted:
-            _noted.add(key)
-            say(f"Note: {note}")
-
-
-def forget_notes() -> None:
-    _noted.clear()
+    for note in dict.fromkeys(notes):
+        say(f"Note: {note}")
 
 
 def command(*words: object) -> str:

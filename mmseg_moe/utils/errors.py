@@ -42,5 +42,5 @@ def find_cause(error: BaseException | None) -> BaseException | None:
     """The error to show a user, if any. mmengine wraps what constructors raise."""
     outermost = error
     while error is not None and not isinstance(error, InputError):
-        error = error.__cause__ or error.__context__
+        error = error.__cause__  # a crash while one is handled is a fault of ours
     return error or (outermost if isinstance(outermost, OSError) else None)

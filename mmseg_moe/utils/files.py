@@ -1,8 +1,9 @@
-"""Reading users' text files, and writing files in one step."""
+"""Reading users' text files, writing files in one step, and holding a folder against other runs."""
 
 import hashlib
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -63,3 +64,51 @@ def remove_partial_files(folder: str | Path) -> None:
     for path in Path(folder).glob(".*.partial*"):
         if re.fullmatch(r"\..*\.[0-9a-f]{8}\.partial(\.\w+)?", path.name):
             path.unlink()
+
+
+_held: set[Path] = set()
+
+
+def _lock(file: BinaryIO) -> None:
+    """Unlike ``flock``, these locks do not live on in forked loaders."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@contextmanager
+def locked(folder: str | Path) -> Iterator[None]:
+    """Hold a work directory against other runs, until the block or the process ends."""
+    folder = Path(folder).resolve()
+    if folder in _held:
+        yield
+        return
+    with reporting_unwritable(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / ".mmseg-moe.lock").open("ab")
+    with file:
+        try:
+            _lock(file)
+        except (BlockingIOError, PermissionError) as error:
+            raise InputError(
+                f"Cannot start: {folder} is in use by another run. Choose another --work-dir."
+            ) from error
+        except OSError:
+            pass  # many clusters' file systems have no locks
+        _held.add(folder)
+        try:
+            yield
+        finally:
+            _held.remove(folder)
+
+
+def as_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

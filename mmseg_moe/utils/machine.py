@@ -2,7 +2,6 @@
 
 import os
 
-import joblib
 import torch
 
 CORES_VARIABLE = "LOKY_MAX_CPU_COUNT"  # joblib's limit on the count
@@ -10,6 +9,8 @@ CORES_VARIABLE = "LOKY_MAX_CPU_COUNT"  # joblib's limit on the count
 
 def available_cores() -> int:
     """This process's share of the cores that its job has, in a container or under a scheduler."""
+    import joblib  # slow to import, and a head alone has no use for it
+
     cores = joblib.cpu_count()  # it honours the affinity mask and a cgroup's quota
     if "LOCAL_WORLD_SIZE" in os.environ:  # torchrun's processes share all of them
         share = cores // int(os.environ["LOCAL_WORLD_SIZE"])

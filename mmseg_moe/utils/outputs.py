@@ -30,12 +30,13 @@ class Output:
 
     Args:
         source: Any text that identifies what it is made from. Without one, it replaces nothing.
+        mark: Further text for the stamp to carry.
     """
 
-    def __init__(self, path: str | Path, source: str | None = None) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | Path, source: str | None = None, mark: str = "") -> None:
+        self.path = Path(path).expanduser()
         self._source = None if source is None else text_digest(source)[:16]
-        self.stamp = f"mmseg-moe:{self._source or _BLANK.decode()}:{_BLANK.decode()}"
+        self.stamp = f"{mark}mmseg-moe:{self._source or _BLANK.decode()}:{_BLANK.decode()}"
 
     @classmethod
     def beside(cls, path: Path, source: str) -> "Output":

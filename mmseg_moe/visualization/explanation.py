@@ -11,8 +11,7 @@ from PIL import Image
 from mmseg_moe.layers import Explanation
 from mmseg_moe.utils.palettes import distinct_colours
 
-from .fonts import text_and_font
-from .label_maps import Palette, blend
+from .label_maps import Palette, blend, text_and_font
 
 PANEL_PIXELS = 480
 MAX_LEGEND_ENTRIES = 18

@@ -1,7 +1,8 @@
 """Label maps and overlays, and writing them with the stamp that lets us replace them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 
 import cv2
 import numpy as np
@@ -13,7 +14,37 @@ from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.utils.palettes import distinct_colours
 
-from .fonts import text_and_font
+
+@cache
+def _installed() -> list[str]:
+    from matplotlib import font_manager  # a head alone has no use for matplotlib
+
+    # Not matplotlib's own list, which misses fonts that were installed after it was cached.
+    paths = (path for path in font_manager.findSystemFonts() if "LastResort" not in path)
+    return sorted(paths, key=lambda path: ("Regular" not in path, "Sans" not in path, path))
+
+
+def _has_letters(path: str, text: str) -> bool:
+    from matplotlib import ft2font
+
+    with suppress(OSError, RuntimeError):
+        font = ft2font.FT2Font(path)
+        return font.scalable and all(font.get_char_index(ord(letter)) for letter in text)
+    return False
+
+
+@cache
+def text_and_font(name: str, index: int) -> tuple[str, str]:
+    """The text to draw for class ``index``, and a font's path. Without a font, its number."""
+    from matplotlib import font_manager
+
+    text = " ".join(name.split())[:24]
+    usual = str(font_manager.findfont("DejaVu Sans"))
+    if _has_letters(usual, text):
+        return text, usual
+    font = next((path for path in _installed() if _has_letters(path, text)), None)
+    return (text, font) if font else (f"class {index}", usual)
+
 
 Palette = Sequence[Sequence[int]]
 OPACITY = 0.55
@@ -128,7 +159,7 @@ def write_labels(labels: np.ndarray, palette: Palette, output: Output) -> None:
 
 
 def write_jpeg(rgb: np.ndarray, output: Output) -> None:
-    """Spoils ``rgb``: OpenCV can then encode a very large image without a copy of it."""
+    """It overwrites ``rgb``, so that OpenCV can encode a very large image without a copy of it."""
     step = -(-max(rgb.shape) // LONGEST_JPEG_SIDE)
     bgr = np.ascontiguousarray(rgb[::step, ::step])
     cv2.cvtColor(bgr, cv2.COLOR_RGB2BGR, dst=bgr)

@@ -12,7 +12,7 @@ from mmseg_moe.apis.train_variants import shares_stage_one
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.evaluation.comparison.runs import FinishedRun
 from mmseg_moe.evaluation.comparison.tables import Variant, summary_rows
-from mmseg_moe.evaluation.report.metrics_file import mean_iou_interval
+from mmseg_moe.evaluation.score import interval_around, resampled_mean_iou
 
 
 def read_json(path):
@@ -45,14 +45,21 @@ def test_metrics_json_equals_the_scores_of_the_predictions(planned):
 def test_the_interval_narrows_with_the_square_root_of_the_images():
     def width(images):
         correct = np.random.default_rng(0).integers(30, 100, (images, 1, 4))
-        return np.ptp(mean_iou_interval(np.concatenate([correct, *[100 + 0 * correct] * 2], 1)))
+        draws = resampled_mean_iou(np.concatenate([correct, *[100 + 0 * correct] * 2], 1))
+        return np.ptp(interval_around(draws.mean(), draws))
 
     assert 3 < width(25) / width(400) < 5
 
 
 def test_differences_are_paired_by_seed():
     def variant(name, *scores):
-        return Variant(name, [FinishedRun(Path(), {"mIoU": score}, []) for score in scores])
+        return Variant(
+            name,
+            [
+                FinishedRun(Path(), {"mIoU": score, "images": {}, "headline": "mIoU"}, [])
+                for score in scores
+            ],
+        )
 
     row = summary_rows([variant("a", 50, 60, 70), variant("b", 51, 62, 73)])[1]
     assert (row["mIoU"], row["mIoU spread"]) == (62, 11)

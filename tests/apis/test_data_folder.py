@@ -13,7 +13,6 @@ from support import block_folder, blocks, cli, save
 
 from mmseg_moe import load_model
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.evaluation.doubtful_labels import RegionFeatures
 
 COLOURS = ("background", "red", "green", "blue", "yellow")
 
@@ -82,17 +81,6 @@ def test_names_stay_text_in_the_report():
     assert all(
         dict(attributes)["src"].startswith("data:") for tag, attributes in tags if tag == "img"
     )
-
-
-def test_a_wrong_training_label_stands_out():
-    regions, looks = RegionFeatures(), torch.randn(3, 32)
-    for number in range(8):
-        labels = np.arange(30) % 3
-        features = looks[labels] + 0.3 * torch.randn(30, 32)
-        regions.add(
-            number, "", np.where(labels == 2, 255, 1 - labels) if number == 5 else labels, features
-        )
-    assert sorted(doubt[1:4] for doubt in regions.doubts()) == [(5, 0, 1), (5, 1, 0)]
 
 
 def only(root, classes, *names):

@@ -17,19 +17,19 @@ from support import (
     labelled,
     plan_as_on,
     save,
+    scanned,
     total,
 )
 
 import mmseg_moe
 from mmseg_moe.autoconfig import speed
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.datasets.index import DataOptions, scan
 from mmseg_moe.models import DINOv2, LeanEncoderDecoder
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 
 
 def folds_of(root="data", earlier=(), **options):
-    return scan(root, DataOptions(**options), folds=earlier).fold_names()
+    return scanned(root, False, earlier, **options).stored_split()["folds"]
 
 
 def add_pair(name, image, labels):
@@ -61,8 +61,9 @@ def test_one_video_is_cut_into_stretches():
 def test_copies_of_one_photo_make_no_folds():
     for name in "abc":
         add_pair(name, *blocks(0))
-    index = scan("data", DataOptions(), folds=())
-    assert not index.folds and index.splits["train"] and index.scored
+    index = scanned("data", strict=False)
+    assert len(index.splits["train"]) == 3
+    assert not index.scored
 
 
 def test_no_image_changes_folds_when_more_are_added():

@@ -19,7 +19,7 @@ import mmseg_moe
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.autoconfig.more_data import join_classes
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.inference.photo_choice import choose_photos
+from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
 from mmseg_moe.inference.polygons import write_labelme
 from mmseg_moe.inference.prediction import Prediction
 from mmseg_moe.inference.results_table import ResultsTable
@@ -60,13 +60,6 @@ def test_a_table_with_other_columns_is_left_alone():
     assert read_csv("results.1.csv")["clip.mp4/000003"]["b_regions"] == "4"
 
 
-def test_picks_are_unsure_and_unlike_each_other():
-    descriptors = np.array([[0.0], [0.01], [0.02], [1.0], [1.01], [-1.0]])
-    doubts = np.array([0.9, 0.9, 0.9, 0.4, 0.3, 0.01])
-    assert choose_photos(doubts, descriptors, 2) == [1, 3]
-    assert sorted(choose_photos(0 * doubts, 0 * descriptors, 9)) == [0, 1, 2, 3, 4, 5]
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_simplified_outlines_are_few_and_keep_98_percent(seed):
     rng = np.random.default_rng(seed)
@@ -75,10 +68,10 @@ def test_simplified_outlines_are_few_and_keep_98_percent(seed):
     labels[rng.integers(360, size=60), rng.integers(480, size=60)] = 1
     classes = [("background", "sky")[seed % 2], "a", "b", "c"]
     image = save("data/0.png", np.zeros((360, 480, 3), np.uint8))
-    write_labelme(labels, classes, image, Output("data/0.json", "a photo"), simplify=True)
+    write_labelme(labels, classes, image, Output("data/0.json", "a photo"), to_correct=True)
     shapes = json.loads(Path("data/0.json").read_text())["shapes"]
     assert len(shapes) < 25 and np.mean([len(shape["points"]) for shape in shapes]) < 36
-    mask = scanned(strict=False).samples[0].sample.label.read((360, 480), "auto")
+    mask = FolderScan("data", DataOptions()).samples[0].sample.label.read((360, 480), "auto")
     names = np.array(mask.names)[np.searchsorted(mask.used, mask.codes)]
     assert (names == np.array(classes)[labels]).mean() >= 0.98
 
@@ -102,7 +95,7 @@ def test_two_rounds(planned):
     )
     second = mmseg_moe.load_model("second")
     assert second.classes == ["background", "red", "green", "blue"]
-    assert len(second.meta["data_fingerprint"]) == 14
+    assert len(second.provenance.trained_on) == 10 + 1  # the other three were never saved
     assert cli("compare first second") == 0
     assert cli("train --resume --max-iters 3 --work-dir second", planned / "data") == 0
 
@@ -142,7 +135,7 @@ def test_a_further_folder_follows_the_classes_that_were_chosen():
             )
     for classes, stain in ((None, "stain"), (["crack"], "background")):
         first = scanned("first", classes=classes)
-        class_map = map_classes(first)
+        class_map = map_classes(first.scan)
         before = list(class_map.classes)
-        joined = join_classes(first, class_map, scanned("more"))
+        joined = join_classes(first.scan, class_map, scanned("more").scan)
         assert joined.classes == before and dict(joined.values)["stain"] == stain

@@ -19,11 +19,11 @@ TINY = "train data --backbone tiny --max-iters 1 --cfg-options"
 
 def scale_of(root):
     index = scanned(root)
-    return choose_scale(index, map_classes(index), DINOV2)
+    return choose_scale(index, map_classes(index.scan), DINOV2)
 
 
 def config_for(index, spec=None, minutes=10):
-    class_map = map_classes(index)
+    class_map = map_classes(index.scan)
     setup = setup_new_model(index, class_map, spec or default_spec(), minutes)
     return build_config(index, class_map, setup)
 

@@ -10,7 +10,6 @@ from mmseg_moe import load_model
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.test import run_test as evaluate
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.cli import main
 from mmseg_moe.datasets.class_folders import ClassFolderDataset
 from mmseg_moe.evaluation.threshold_sweep import choose_threshold
 from mmseg_moe.models.classifiers.hierarchy import (
@@ -19,6 +18,7 @@ from mmseg_moe.models.classifiers.hierarchy import (
     split_by_ancestor,
 )
 from mmseg_moe.utils.errors import InputError
+from mmseg_moe_entry import main
 
 COLOURS = dict(
     red=(220, 0, 0),

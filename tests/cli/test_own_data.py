@@ -8,7 +8,7 @@ from PIL import Image
 from support import noise, save
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.cli import main
+from mmseg_moe_entry import main
 
 LABELS = (np.arange(40 * 48).reshape(40, 48) // 100 % 3).astype(np.uint8)
 COLOURS = np.array([[0, 0, 0], [200, 0, 0], [0, 0, 200]], np.uint8)

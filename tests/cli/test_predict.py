@@ -6,7 +6,7 @@ from PIL import Image
 from support import noise, save
 
 from mmseg_moe import load_model
-from mmseg_moe.cli import main
+from mmseg_moe_entry import main
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from support import REPO, run, tiny_config, train
 
 from mmseg_moe import load_model
 from mmseg_moe.compat import mmcv_ops
-from mmseg_moe.compat.depthwise import protect_dilated_depthwise
+from mmseg_moe.compat.layers import protect_dilated_depthwise
 from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
 from mmseg_moe.engine.resolve import resolve
 from mmseg_moe.utils.config import read_config

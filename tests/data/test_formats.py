@@ -40,9 +40,10 @@ NESTED = expected(("wall", BIG), ("door", SMALL))
 def read(root="data", strict=True, **reading):
     """Each image's labels as names."""
     data = scanned(root, strict, **reading)
-    coding = MaskDecoder.from_values(map_classes(data).values, map_classes(data).classes)
+    coding = MaskDecoder.from_values(map_classes(data.scan).values, map_classes(data.scan).classes)
     names = np.array(
-        [*map_classes(data).classes, *["void"] * (256 - len(map_classes(data).classes))], object
+        [*map_classes(data.scan).classes, *["void"] * (256 - len(map_classes(data.scan).classes))],
+        object,
     )
     return data, {
         Path(f.sample.name).name: names[coding.decode(f.sample.label.read(f.size, "auto"))]
@@ -94,7 +95,7 @@ def test_coco_puts_the_smaller_shape_on_top(form):
     photos()
     coco((7, dict(size=[HEIGHT, WIDTH], counts=counts) if counts else flat(SMALL)), (3, flat(BIG)))
     data, labels = read()
-    assert map_classes(data).classes == ["background", "wall", "door"]
+    assert map_classes(data.scan).classes == ["background", "wall", "door"]
     assert (labels["a"] == NESTED).all() and (labels["b"] == "background").all()
 
 
@@ -160,7 +161,7 @@ def test_classes_override_an_exports_names(given, classes, door):
     photos()
     coco((7, flat(SMALL)), (3, flat(BIG)))
     data, labels = read(classes=given)
-    assert map_classes(data).classes == classes and labels["a"][10, 12] == door
+    assert map_classes(data.scan).classes == classes and labels["a"][10, 12] == door
 
 
 def yolo_line(index, box):
@@ -334,7 +335,7 @@ def test_plain_folders(image, mask):
                 save(str(path).replace("labelIds", other), pixels)
     save(Path("data", image.format("test", 0)), noise())
     data = scanned("data")
-    assert map_classes(data).classes == ["0", "1", "2"] and "named by their values" in str(
+    assert map_classes(data.scan).classes == ["0", "1", "2"] and "named by their values" in str(
         data.notes
     )
     assert len(data.scan.samples) == 4 and len(data.left_out) == 1

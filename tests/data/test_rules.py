@@ -32,7 +32,7 @@ def sizes(index):
 
 def pixels_by_class(root="data", **options):
     index = scanned(root, **options)
-    class_map = map_classes(index)
+    class_map = map_classes(index.scan)
     return dict(zip(class_map.classes, class_map.pixels(index.samples), strict=True))
 
 
@@ -129,9 +129,9 @@ def edit_at_random(rng):
 
 def outcome():
     index = scanned(strict=False)
-    class_map = map_classes(index)
+    class_map = map_classes(index.scan)
     pixels = [class_map.pixels(samples).tolist() for samples in index.splits.values()]
-    return index.fates, class_map, pixels, index.notes, list(map(str, index.problems))
+    return index.file_uses(), class_map, pixels, index.notes, list(map(str, index.problems))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -147,8 +147,8 @@ def test_after_any_edit_the_fates_sum_to_the_files_and_the_cache_changes_nothing
             patch.setenv("XDG_CACHE_HOME", str(tmp_path / f"cache{step}"))
             assert outcome() == with_cache
         index = scanned(strict=False)
-        assert set(index.fates) == {str(p) for p in Path("data").rglob("*") if p.is_file()}
-        uses = Counter(fate.use for fate in index.fates.values() if fate.role == "image")
+        assert set(index.file_uses()) == {str(p) for p in Path("data").rglob("*") if p.is_file()}
+        uses = Counter(fate.use for fate in index.file_uses().values() if fate.role == "image")
         assert [uses[split] for split in index.splits] == sizes(index)
         assert index.summary()[0].startswith(f"Found {uses.total()} images")
         assert not any(stats.model_labelled for stats in index.splits["val"])

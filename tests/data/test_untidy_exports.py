@@ -234,8 +234,8 @@ def semantic_yolo(settings, values):
 )
 def test_semantic_yolo_takes_names_splits_and_mapping_from_its_yaml(settings, values, meanings):
     data = semantic_yolo(settings, values)
-    assert dict(map_classes(data).values) == meanings
-    assert map_classes(data).classes == list(dict.fromkeys(filter(None, meanings.values())))
+    assert dict(map_classes(data.scan).values) == meanings
+    assert map_classes(data.scan).classes == list(dict.fromkeys(filter(None, meanings.values())))
     assert [item.sample.name for item in data.splits["val"]] == [
         f"images/second/{number}" for number in range(3)
     ]

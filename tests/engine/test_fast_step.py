@@ -15,7 +15,7 @@ from support import tiny_config
 
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.engine.fast_step import step as fast_step
-from mmseg_moe.engine.optimizers.fused_groups import can_fuse, fused_groups
+from mmseg_moe.engine.optimizers.fast_optim_wrapper import can_fuse, fused_groups
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.utils.errors import InputError
 

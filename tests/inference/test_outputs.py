@@ -157,7 +157,7 @@ def test_polygons_read_back_as_the_masks(seed, form):
     if form == "coco":
         coco.write()
     data = scanned("data")
-    class_map = map_classes(data)
+    class_map = map_classes(data.scan)
     coding = MaskDecoder.from_values(class_map.values, class_map.classes)
     assert form == "labelme" or class_map.classes == classes
     for item, mask in zip(data.scan.samples, masks, strict=True):

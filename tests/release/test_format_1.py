@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from mmseg_moe import load_model
-from mmseg_moe.cli import main
+from mmseg_moe_entry import main
 
 STORED = Path(__file__).parent / "format1"
 ZOO = ("moe-spnet_r18_camvid", "moe-spnet-plus_r18_camvid", "fcn-ahfa_r18_camvid")

@@ -1,10 +1,13 @@
 """Checking a data set against its config, before a number depends on it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from mmseg.datasets import BaseSegDataset
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from torch import nn
 
 from ..index import DatasetIndex
 from ..io.masks import IGNORE_INDEX, RawMask
@@ -15,13 +18,20 @@ from ..problems import DataProblem, note_about
 from ..scene_dataset import SceneDataset
 from ..transforms import ScaleBands
 from ..transforms.loading import KNOWN_LOADERS
+from ..wrappers import inner_datasets
 from .mmseg_datasets import mmseg_decoder, mmseg_samples, require_readable_by_mmseg
 from .sample_stats import SampleStats, read_sample_stats
 
 
 @dataclass
 class CheckResult:
-    """``pixels`` has a count for each class, and then one for void."""
+    """What was found in one data set.
+
+    Attributes:
+        pixels: A count for each class, and then one for void.
+        labels: The classes that each image has, by its path.
+        is_benchmark: Whether it is a public data set, whose type states its classes.
+    """
 
     classes: Sequence[str]
     samples: list[SampleStats]
@@ -29,6 +39,8 @@ class CheckResult:
     problems: list[DataProblem]
     notes: list[str]
     index: DatasetIndex | None = None
+    labels: dict[str, set[int]] = field(default_factory=dict)
+    is_benchmark: bool = False
 
 
 def is_checkable(dataset: object) -> bool:
@@ -111,12 +123,17 @@ def check_dataset(dataset: BaseSegDataset, *, ignore_index: int = IGNORE_INDEX) 
     problems += _unexpected_kinds(samples, steps)
     pixels = np.zeros(len(classes) + 1, np.int64)
     masks = []
+    labels_of = {}
+    other_decoders = getattr(dataset, "other_decoders", {})
     for stats in samples:
         try:
             if not isinstance(dataset, SceneDataset):
                 require_readable_by_mmseg(stats)
             if stats.mask is not None:
-                labels = np.minimum(decoder.classes_of(stats.mask), len(classes))
+                path = stats.sample.image
+                labels = other_decoders.get(path, decoder).classes_of(stats.mask)
+                labels_of[path] = set(labels)
+                labels = np.minimum(labels, len(classes)).tolist()
                 np.add.at(pixels, labels, stats.mask.counts)
                 masks.append(stats.mask)
         except DataProblem as problem:
@@ -131,4 +148,39 @@ def check_dataset(dataset: BaseSegDataset, *, ignore_index: int = IGNORE_INDEX) 
         notes += note_about(
             model_labelled, "label(s) are model-labelled: a model's uncorrected predictions"
         )
-    return CheckResult(classes, samples, pixels.tolist(), found.problems + problems, notes, index)
+    problems = found.problems + problems
+    is_benchmark = bool(dataset.METAINFO.get("classes"))
+    return CheckResult(
+        classes, samples, pixels.tolist(), problems, notes, index, labels_of, is_benchmark
+    )
+
+
+def config_problems(model: nn.Module, dataset: Any, metrics: Sequence) -> Iterator[DataProblem]:
+    """Yield where the model, the data set and the metrics disagree about classes or void."""
+    head = next((m for m in model.modules() if isinstance(m, BaseDecodeHead)), None)
+    if head is None:
+        return
+    for member in filter(is_checkable, inner_datasets(dataset)):
+        classes = len(member.metainfo.get("classes") or ())
+        if head.num_classes != classes and (head.num_classes, classes) != (1, 2):
+            cause = (
+                f"the head has num_classes={head.num_classes} and the data has {classes} classes"
+            )
+            yield DataProblem("config", cause, "Make them equal")
+        void = IGNORE_INDEX if isinstance(member, SceneDataset) else head.ignore_index
+        voids = {type(p).__name__: getattr(p, "ignore_index", void) for p in (head, *metrics)}
+        voids["seg_pad_val"] = getattr(model.data_preprocessor, "seg_pad_val", void)
+        for name, value in voids.items():
+            if value != void:
+                cause = f"void is {void} in the loaded labels, and {name} takes it to be {value}"
+                yield DataProblem("config", cause, f"Set it to {void}")
+
+
+def check_data(model: nn.Module, dataset: Any) -> Iterator[CheckResult]:
+    """Check each data set inside this one. One that is not of masks may have a ``check(model)``."""
+    head = next((m for m in model.modules() if isinstance(m, BaseDecodeHead)), None)
+    for member in inner_datasets(dataset):
+        if hasattr(member, "check"):
+            yield member.check(model)
+        elif is_checkable(member):
+            yield check_dataset(member, ignore_index=getattr(head, "ignore_index", IGNORE_INDEX))

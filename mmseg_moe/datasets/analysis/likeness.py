@@ -131,13 +131,10 @@ def _neighbouring_frames(
         yield from (pair for pair, linked in zip(pairwise(order), close, strict=True) if linked)
 
 
-def related_pairs(samples: Sequence[SampleStats]) -> np.ndarray:
-    """N×2 indices of images that should stay on one side of a split."""
-    index_of: dict[str, int] = {}
-    pairs = [
-        (index, index_of.setdefault(source, index))
-        for index, source in enumerate(source_names(samples))
-    ]
-    pairs += [(pair.first, pair.second) for pair in similar_pairs(samples, samples, RELATED)]
-    pairs += _neighbouring_frames(samples, index_of)
-    return np.array(pairs)
+def look_alike_pairs(
+    samples: Sequence[SampleStats], sources: Sequence[str]
+) -> list[tuple[int, int]]:
+    """Return the indices of images that look alike, or that are neighbouring frames of a video."""
+    first_of_source = {source: index for index, source in reversed(list(enumerate(sources)))}
+    pairs = [(pair.first, pair.second) for pair in similar_pairs(samples, samples, RELATED)]
+    return pairs + list(_neighbouring_frames(samples, first_of_source))

@@ -20,6 +20,7 @@ from ..problems import DataProblem, SampleProblems
 from ..samples import Label, Sample, align, require_same_size
 
 THUMBNAIL = 32
+BORDER_MAP = 16
 
 
 @dataclass
@@ -33,6 +34,9 @@ class SampleStats:
         mask: The label's values, without its pixels.
         outlines: For each of those values, the length of its borders.
         label_digest: Of the label's pixels and values.
+        layout: A digest of the label's regions, which no flip, turn or renumbering changes. It is
+            empty for a blank label.
+        border_map: A blurred thumbnail of the label's borders.
     """
 
     sample: Sample
@@ -47,6 +51,8 @@ class SampleStats:
     mask: RawMask | None = None
     outlines: Sequence[int] = ()
     label_digest: str = ""
+    layout: str = ""
+    border_map: np.ndarray | None = None
     model_labelled: bool = False
 
     @property
@@ -56,7 +62,13 @@ class SampleStats:
         return bands + 1 if self.transparency else bands, depth
 
 
-def _appearance(raster: Raster) -> tuple[list[list[float]], np.ndarray]:
+def _thumbnail(grey: np.ndarray, side: int) -> str:
+    small = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
+    stretched = 255 * (small - small.min()) / max(np.ptp(small), 1e-12)
+    return base64.b64encode(stretched.round().astype(np.uint8).tobytes()).decode()
+
+
+def _appearance(raster: Raster) -> tuple[list[list[float]], str]:
     step = max(1, min(raster.pixels.shape[:2]) // 256)
     small = raster.pixels[::step, ::step].astype(np.float32)
     valid = (
@@ -69,18 +81,32 @@ def _appearance(raster: Raster) -> tuple[list[list[float]], np.ndarray]:
         ranges = np.percentile(small[valid], [0.1, 99.9], axis=0).T.tolist()
     small[~valid] = small[valid].mean(0) if valid.any() and not valid.all() else 0
     grey: np.ndarray = small[..., : raster.kind[0]] @ np.ones(raster.kind[0], np.float32)
-    grey = cv2.resize(grey, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA)
-    return ranges, (255 * (grey - grey.min()) / max(np.ptp(grey), 1e-12)).round().astype(np.uint8)
+    return ranges, _thumbnail(grey, THUMBNAIL)
 
 
-def _outlines(mask: RawMask) -> list[int]:
+def _describe_borders(mask: RawMask) -> dict:
     codes = mask.codes
+    size = np.array(codes.shape)
     lengths = np.zeros(len(mask.used), np.int64)
-    for first, second in ((codes[1:], codes[:-1]), (codes[:, 1:], codes[:, :-1])):
-        border = first != second
-        sides = np.searchsorted(mask.used, np.concatenate([first[border], second[border]]))
-        lengths += np.bincount(sides, minlength=len(lengths))
-    return lengths.tolist()
+    places = []  # twice the distance from the centre, so that they are whole numbers
+    for axis, first, second in ((0, codes[1:], codes[:-1]), (1, codes[:, 1:], codes[:, :-1])):
+        rows, columns = np.divmod(np.flatnonzero(first != second), max(first.shape[1], 1))
+        sides = np.concatenate([first[rows, columns], second[rows, columns]])
+        lengths += np.bincount(np.searchsorted(mask.used, sides), minlength=len(lengths))
+        places.append(2 * np.stack([rows, columns], 1) + 1 + np.eye(2, dtype=int)[axis] - size)
+    borders = np.concatenate(places)
+    layout = (
+        sorted(zip(mask.counts.tolist(), lengths.tolist(), strict=True)),
+        int((borders**2).sum()),
+    )
+    cells = ((borders + size) * 2 * BORDER_MAP // size) @ [4 * BORDER_MAP, 1]
+    counts = np.bincount(cells, minlength=(4 * BORDER_MAP) ** 2).reshape(4 * BORDER_MAP, -1)
+    blurred = cv2.GaussianBlur(counts.astype(np.float32), (0, 0), 2)
+    return {
+        "outlines": lengths.tolist(),
+        "layout": text_digest(layout)[:12] if len(borders) else "",
+        "border_map": _thumbnail(blurred, BORDER_MAP),
+    }
 
 
 def _digest(pixels: np.ndarray) -> str:
@@ -97,9 +123,9 @@ def _label_row(label: Label, size: tuple[int, ...], exif: str) -> dict:
         "numbers": mask.numbers,
         "colours": mask.colours,
         "names": mask.names,
-        "outlines": _outlines(mask),
+        **_describe_borders(mask),
         "digest": text_digest(_digest(mask.codes), mask.names or mask.colours)[:16],
-        "model_labelled": label.author() is Author.MODEL,
+        "model_labelled": label.author() >= Author.MODEL,
     }
 
 
@@ -125,7 +151,7 @@ def _read_row(sample: Sample, exif: str) -> dict | SampleProblems:
         "orientation": stored.orientation,
         "ranges": ranges,
         "digest": _digest(raster.pixels),
-        "thumbnail": base64.b64encode(thumbnail.tobytes()).decode(),
+        "thumbnail": thumbnail,
         "label": label,
     }
 
@@ -156,6 +182,8 @@ def _from_row(sample: Sample, exif: str, row: dict) -> SampleStats:
         )
         stats.outlines = label["outlines"]
         stats.label_digest = label["digest"]
+        stats.layout = label["layout"]
+        stats.border_map = np.frombuffer(base64.b64decode(label["border_map"]), np.uint8)
         stats.model_labelled = label["model_labelled"]
     return stats
 

@@ -76,6 +76,8 @@ def _author(content: dict, path: str) -> Author:
     """LabelMe keeps our flag and our stamp when a person saves the file again."""
     if "written_by" in content and is_edited(Path(path)):
         return Author.CORRECTED
+    if content.get("suggested") and "written_by" in content:
+        return Author.SUGGESTED
     return Author.MODEL if (content.get("flags") or {}).get(MODEL_LABELLED) else Author.PERSON
 
 

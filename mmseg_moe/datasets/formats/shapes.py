@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from ..class_names import BACKGROUND
 from ..io.masks import Author, RawMask, count_codes
+from ..mask_decoder import BACKGROUND
 from ..problems import DataProblem
 from .export_folder import reporting_malformed
 

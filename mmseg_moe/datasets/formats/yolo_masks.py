@@ -2,9 +2,9 @@
 
 import posixpath
 
-from ..class_names import BACKGROUND
 from ..io.file_listing import normalize_path
 from ..io.masks import IGNORE_INDEX, MaskFile
+from ..mask_decoder import BACKGROUND
 from ..problems import DataProblem
 from ..samples import ClassList, FoundSamples, Sample
 from .data_yaml import class_names, read_settings, stated_splits

@@ -30,6 +30,7 @@ class Author(IntEnum):
     CORRECTED = 0  # a person, starting from a model's label
     PERSON = 1
     MODEL = 2
+    SUGGESTED = 3  # by a model, for a person to correct
 
 
 @dataclass

@@ -12,10 +12,10 @@ from mmengine.runner import Runner
 from mmseg.models import EncoderDecoder, SegDataPreProcessor
 from torch import Tensor, nn
 
-from mmseg_moe.models.segmentors.data_preprocessor import LeanPreProcessor
+from mmseg_moe.models.segmentors.lean_encoder_decoder import LeanPreProcessor
 
 from ..optimizers.fast_optim_wrapper import FastOptimWrapper
-from ..unwrap import unwrap_model
+from ..run_state import unwrap_model
 from .cuda_graph import CannotCapture
 
 BF16_ROUNDING = 2**-8

@@ -1,17 +1,12 @@
 """Hooks that check, save and report on a run."""
 
 from .checkpoint import AtomicCheckpointHook
-from .checkpoint_fit import CheckpointFitHook
 from .console import ConsoleHook
-from .data_check import DataCheckHook
-from .expert_report import ExpertReportHook
-from .finite_loss import FiniteLossHook
+from .extra_outputs import ExpertReportHook, SavePredictionsHook
 from .gate_monitor import GateMonitorHook
-from .mediated_phases import MediatedPhaseHook
+from .guards import CheckpointFitHook, DataCheckHook, FiniteLossHook, SameBuffersHook
 from .report import ReportHook
-from .same_buffers import SameBuffersHook
-from .save_predictions import SavePredictionsHook
-from .stages import TwoStageHook
+from .stages import MediatedPhaseHook, TwoStageHook
 
 __all__ = [
     "AtomicCheckpointHook",

@@ -1,5 +1,6 @@
 """Saving a run: the last checkpoints, and the best by validation."""
 
+import math
 import re
 from collections import deque
 from numbers import Real
@@ -15,17 +16,15 @@ from mmseg.registry import HOOKS
 from mmseg_moe.checkpoint import FORMAT_VERSION, config_to_json, plain_data, read_checkpoint
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint, broken_keys
 from mmseg_moe.checkpoint.locate import best_checkpoints
-from mmseg_moe.datasets.wrappers import describe_split
+from mmseg_moe.evaluation.score import Score
 from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import atomic_write, remove_partial_files
 
-from ..first_rank import on_first_rank
-from ..loops import CrossValidationLoop
-from ..run_state import state_of
-from ..swap_weights import using_weights
-from ..unwrap import unwrap_model
+from ..process_group import on_first_rank
+from ..run_state import state_of, unwrap_model, using_weights
+from ..scoring import ScoringEvaluator, validate_without_hooks
 
 HEADLINE_METRICS = ("mIoU", "top1", "mDice", "mFscore")
 
@@ -93,18 +92,32 @@ def _save(checkpoint: dict, path: Path) -> None:
         ) from error
 
 
-def _score_meta(runner: Runner, metrics: dict) -> dict:
-    """The scores, with a digest of all that they depend on other than the weights."""
-    dataset = runner.val_dataloader.dataset
+def _scored_with(runner: Runner) -> str:
+    """A digest of all that a score depends on, other than the weights."""
     pipelines = [data.get("pipeline") for data in dataset_configs(runner.cfg, ("val",))]
     settings = [pipelines, runner.cfg.model.get("test_cfg"), runner.cfg.get("val_evaluator")]
-    numbers = {key: value for key, value in metrics.items() if isinstance(value, Real)}
-    return {
-        "scores": {key: float(value) for key, value in numbers.items() if key != "time"},
-        "scored_images": len(dataset),
-        "scored_on": describe_split(dataset),
-        "scored_with": text_digest(state_of(runner).val_digest, len(dataset), settings)[:16],
-    }
+    return text_digest(state_of(runner).val_digest, len(runner.val_dataloader.dataset), settings)[
+        :16
+    ]
+
+
+def _score_meta(runner: Runner, metrics: dict) -> dict:
+    score = getattr(runner.val_loop.evaluator, "score", None)
+    if score is None:  # under another runner
+        score = Score({key: float(v) for key, v in metrics.items() if isinstance(v, Real)})
+    return {**score.to_meta(), "scored_with": _scored_with(runner)}
+
+
+def _is_scored_in_folds(runner: Runner) -> bool:
+    """Folds leave no image to choose a checkpoint by, so the last one is kept."""
+    evaluator = runner.val_loop.evaluator
+    return isinstance(evaluator, ScoringEvaluator) and evaluator.selection.is_out_of_fold
+
+
+def _rank(scores: dict[str, float], key: str) -> float:
+    """A student without a score is chosen by its agreement. With NaN, the later one wins."""
+    score = scores.get(key, math.nan)
+    return scores.get("agreement", score) if math.isnan(score) else score
 
 
 def _current_scores(runner: Runner, path: Path) -> dict[str, float]:
@@ -113,14 +126,11 @@ def _current_scores(runner: Runner, path: Path) -> dict[str, float]:
         meta = read_checkpoint(path).meta
     except DamagedCheckpoint:
         return {}
-    if meta.get("scored_with") == _score_meta(runner, {})["scored_with"]:
+    if meta.get("scored_with") == _scored_with(runner):
         return meta["scores"]
-    evaluator = runner.val_loop.evaluator
     with using_weights(runner, path) as checkpoint:
-        for batch in runner.val_dataloader:
-            evaluator.process(data_samples=unwrap_model(runner).val_step(batch), data_batch=batch)
-    metrics = evaluator.evaluate(len(runner.val_dataloader.dataset))
-    checkpoint.meta.update(_score_meta(runner, metrics))
+        validate_without_hooks(runner)
+    checkpoint.meta.update(_score_meta(runner, {}))
     if is_main_process():
         _save(checkpoint.content, path)
     return checkpoint.meta["scores"]
@@ -155,12 +165,12 @@ class AtomicCheckpointHook(CheckpointHook):
             remove_partial_files(self.out_dir)
         # A resumed run asks the files, which are right whenever the run was killed.
         self._best: dict[str, float] = {}
-        # A cross-validation scores other weights than the run's, and so cannot choose among them.
-        if earlier and runner.val_loop and not isinstance(runner.val_loop, CrossValidationLoop):
+        if earlier and runner.val_loop and not _is_scored_in_folds(runner):
             for path in reversed(on_first_rank(lambda: best_checkpoints(self.out_dir))):
-                for key, score in _current_scores(runner, path).items():
+                scores = _current_scores(runner, path)
+                for key in scores:
                     if path.name.startswith(_best_prefix(key)):
-                        self._best[key] = score
+                        self._best[key] = _rank(scores, key)
 
     def _saved(self, prefix: str = "") -> dict[int, Path]:
         before, after = map(re.escape, re.split(r"\{.*\}", prefix + self.filename_tmpl))
@@ -193,7 +203,8 @@ class AtomicCheckpointHook(CheckpointHook):
         if not (self.save_best and is_main_process()):
             return
         if "auto" in self.key_indicators:
-            known = (key for name in HEADLINE_METRICS for key in metrics if key.endswith(name))
+            keys = sorted(metrics, key=lambda key: key not in HEADLINE_METRICS)
+            known = (key for name in HEADLINE_METRICS for key in keys if key.endswith(name))
             headline = next(known, None)
             if headline:
                 self._init_rule(["greater"], [headline])
@@ -204,8 +215,9 @@ class AtomicCheckpointHook(CheckpointHook):
         step = runner.epoch if self.by_epoch else runner.iter
         meta = {"epoch": runner.epoch, "iter": runner.iter, **_score_meta(runner, metrics)}
         for key in self.key_indicators:
-            score = meta["scores"][key]
-            if key in self._best and self.is_better_than[key](self._best[key], score):
+            score = _rank(meta["scores"], key)
+            is_worse = key in self._best and self.is_better_than[key](self._best[key], score)
+            if is_worse and not _is_scored_in_folds(runner):
                 continue
             self._best[key] = score
             files = self._saved(_best_prefix(key))

@@ -2,25 +2,21 @@
 
 import math
 import os
+from numbers import Real
 from typing import Any
 
 import torch
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_moe.datasets.wrappers import describe_split, scores_out_of_fold
+from mmseg_moe.evaluation.score import describe_figures
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.console import Progress, say, say_table, some
+from mmseg_moe.utils.console import Progress, say, say_notes, say_table, some
 
 from ..loops.resumable_loop import LossReaderHook, loop_notes
-from ..run_state import state_of
-from ..unwrap import unwrap_model
+from ..run_state import state_of, unwrap_model
 
 MAX_CHANGES = 6
-
-
-def score_line(metrics: dict) -> str:
-    return "  ".join(f"{name}: {value:.2f}" for name, value in metrics.items() if name != "time")
 
 
 def finite_loss(outputs: dict | None) -> float | None:
@@ -49,7 +45,7 @@ def plan_rows(runner: Runner) -> list[tuple[str, str]]:
     if runner.val_loop:
         scored = runner.val_dataloader.dataset
         val = f"{len(scored)} for validation"
-        if scores_out_of_fold(scored):
+        if runner.val_loop.evaluator.selection.is_out_of_fold:
             val = f"and {len(scored)} of them for validation, in folds"
     start = "the config's initial weights"
     if plan.earlier:
@@ -125,13 +121,21 @@ class ConsoleHook(LossReaderHook):
 
     def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         self._scoring.close()
-        say(f"Validation at step {runner.iter}:  {score_line(metrics or {})}")
+        figures = {
+            name: float(value) for name, value in (metrics or {}).items() if isinstance(value, Real)
+        }
+        if "flattered_mIoU" not in figures:
+            say(f"Validation at step {runner.iter}:  {describe_figures(figures)}")
 
     def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         self._scoring.close()
+        score = getattr(runner.test_loop.evaluator, "score", None)
+        if score is None:  # mmengine's runner prints its own log
+            return
         for metric in runner.test_evaluator.metrics:
-            table = getattr(metric, "table", None)
-            if table:
-                say(table)
-        data = runner.test_dataloader.dataset
-        say(f"Scored on {describe_split(data)} ({len(data)} images):  {score_line(metrics or {})}")
+            if score.headline == "mIoU" and "agreement" not in score.figures:
+                say(getattr(metric, "table", ""))
+        figures = describe_figures(score.figures) if score.headline else "no score"
+        say(f"Scored on {score.scored_on} ({score.count} images):  {figures}")
+        if score.figures:
+            say_notes(score.sentences())

@@ -13,7 +13,7 @@ from mmseg_moe.models import ExplainableHead
 from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.visualization.explanation import weight_strip
 
-from ..unwrap import unwrap_model
+from ..run_state import unwrap_model
 
 
 def gate_statistics(explanation: Explanation) -> dict[str, float]:

@@ -5,7 +5,6 @@ resumed run needs no saved state.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +17,14 @@ from mmseg_moe.checkpoint import Checkpoint, read_checkpoint, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import stored_config
 from mmseg_moe.layers.roles import Role, modules_with_role
 from mmseg_moe.models import MixtureOfExpertsLoss
+from mmseg_moe.models.classifiers.mediated_classifier import PHASES
 from mmseg_moe.utils.config import as_list
 from mmseg_moe.utils.errors import InputError
 
-from ..run_state import state_of
+from ..run_state import state_of, unwrap_model
+from ..schedules import Fractions, stage_starts
 
 END_OF_STAGE_ONE = "end_of_stage_1.pth"
-Fractions = float | Sequence[float]
-
-
-def stage_starts(switch_at: Fractions, length: int) -> list[int]:
-    """The first iteration of each stage."""
-    fractions = list(switch_at) if isinstance(switch_at, Sequence) else [switch_at]
-    if [0, *fractions, 1] != sorted([0, *fractions, 1]):
-        raise InputError(f"switch_at takes rising fractions of the run, from 0 to 1: {switch_at}")
-    return [0, *(round(fraction * length) for fraction in fractions)]
 
 
 class StageHook(Hook):
@@ -137,3 +129,21 @@ def read_end_of_stage_one(source: str) -> Checkpoint:
             "other weights, name their file."
         )
     return read_checkpoint(path)
+
+
+@HOOKS.register_module()
+class MediatedPhaseHook(StageHook):
+    """Train the mediator, then the experts, then the confidence modules."""
+
+    NAMES = PHASES
+    USUAL = (0.5, 0.9)
+
+    def before_train(self, runner: Runner) -> None:
+        super().before_train(runner)
+        if not self._starts[1] < self._starts[2] < runner.max_iters:
+            raise InputError(f"{runner.max_iters} iterations are too few to give each phase one")
+
+    def enter(self, runner: Runner, first_step: bool) -> None:
+        model = unwrap_model(runner)
+        if (model).variant != "single":
+            model.enter_phase(PHASES[self.stage], first_step=first_step)

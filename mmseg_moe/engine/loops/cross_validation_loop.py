@@ -15,15 +15,14 @@ from mmengine.visualization import Visualizer
 from mmseg.registry import LOOPS
 from torch import nn
 
-from mmseg_moe.datasets.analysis.folds import FOLDS
-from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import command, say
 from mmseg_moe.utils.errors import InputError, Stopped
 
 from ..loader_defaults import with_loader_defaults
-from ..schedulers.scale_schedule import scale_schedule
-from ..unwrap import unwrap_model
+from ..run_state import unwrap_model
+from ..schedules import scale_schedule
 
 
 @contextmanager
@@ -62,6 +61,8 @@ class CrossValidationLoop(ValLoop):
         **kwargs: Any,
     ) -> None:
         super().__init__(runner, with_loader_defaults(dataloader, training=False), **kwargs)
+        if not hasattr(runner, "for_same_data"):
+            raise InputError("CrossValidationLoop needs runner_type = 'SafeRunner'")
         if not (2 <= runs <= FOLDS and length > 0):
             raise InputError(f"CrossValidationLoop takes 2 to {FOLDS} runs, of a length above 0")
         self.runs = runs
@@ -72,28 +73,31 @@ class CrossValidationLoop(ValLoop):
         cfg = copy.deepcopy(self.runner.cfg)
         scale_schedule(cfg, max(1, round(self.length * self.runner.max_iters)))
         for dataset in dataset_configs(cfg, ("train",)):
-            if dataset.get("folds") is not None:
+            if dataset.get("folds") is not None or dataset.get("split") == "more":
                 dataset.without_folds = folds
         for split in ("val", "test"):
             cfg.update({f"{split}_{part}": None for part in ("cfg", "dataloader", "evaluator")})
-        cfg.default_hooks.update(checkpoint=None, report=None, gate_monitor=None)
+        cfg.default_hooks.update(checkpoint=None, report=None, gate_monitor=None, data_check=None)
         cfg.visualizer = {"type": "SegLocalVisualizer", "vis_backends": []}
         cfg.update(work_dir=work_dir, resume=False, log_level="ERROR")
         return cfg
 
     def _train_without(self, folds: list[int]) -> nn.Module:
         with tempfile.TemporaryDirectory() as work_dir, _keeping_current_instances():
-            runner = type(self.runner).from_cfg(self._config_without(folds, work_dir))
+            runner = self.runner.for_same_data(self._config_without(folds, work_dir))
             runner.train()
         model = unwrap_model(runner).eval()
+        # The score is of the weights that would be saved, which a hook such as EMAHook replaces.
+        checkpoint = {"state_dict": model.state_dict(), "meta": {}}
+        runner.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        model.load_state_dict(checkpoint["state_dict"])
         model.zero_grad(set_to_none=True)
         return model
 
     def _train_blind_models(self) -> None:
-        members = inner_datasets(self.dataloader.dataset)
-        present = {fold for member in members for fold in getattr(member, "folds", {}).values()}
-        ordered = sorted(present)
-        parts = list(filter(None, (ordered[run :: self.runs] for run in range(self.runs))))
+        scored = set(self.evaluator.selection.folds.values())
+        every = [list(range(run, FOLDS, self.runs)) for run in range(self.runs)]
+        parts = [folds for folds in every if scored.intersection(folds)]
         for number, folds in enumerate(parts, 1):
             say(f"Cross-validation: training model {number} of {len(parts)}")
             self._blind_models.update(dict.fromkeys(folds, self._train_without(folds)))

@@ -16,8 +16,8 @@ from ..fast_step.check import find_obstacle
 from ..fast_step.compiled_blocks import compilable_blocks
 from ..fast_step.cuda_graph import CannotCapture
 from ..fast_step.step import FastStep
-from ..optimizers.fused_groups import can_fuse, fused_groups, prepare_state_for_fusing
-from ..unwrap import unwrap_model
+from ..optimizers.fast_optim_wrapper import can_fuse, fused_groups, prepare_state_for_fusing
+from ..run_state import unwrap_model
 from .device_crops import DeviceCrops
 from .resumable_loop import ResumableTrainLoop
 

@@ -23,7 +23,6 @@ from mmseg_moe.datasets import Relight
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX, count_codes
 from mmseg_moe.datasets.transforms.fit_scale import place_on_class
 from mmseg_moe.datasets.wrappers import inner_datasets
-from mmseg_moe.evaluation.doubtful_labels import RegionFeatures
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.ops.bf16 import bf16_autocast
@@ -33,7 +32,7 @@ from mmseg_moe.utils.console import track
 from mmseg_moe.utils.errors import InputError
 
 from ..optimizers.fast_optim_wrapper import precision_of
-from ..unwrap import unwrap_model
+from ..run_state import unwrap_model
 from .feature_store import FeatureStore, content_key
 from .resumable_loop import ResumableTrainLoop
 
@@ -117,7 +116,6 @@ class StoredFeatureLoop(ResumableTrainLoop):
         )
         crops = self._max_iters * self.dataloader.batch_size * runner.world_size
         self.views = max(runner.world_size, min(max(views or 0, len(self.dataset)), crops))
-        self.regions = RegionFeatures()
         self._in_bfloat16 = precision_of(runner.cfg, get_device()) == "bf16"
 
     def _source(self, number: int) -> tuple[str, dict[str, Tensor]]:
@@ -163,22 +161,13 @@ class StoredFeatureLoop(ResumableTrainLoop):
         key = content_key("view", *source.values())
         features_key = content_key(self._identity, self._normalised(source["image"]))
         self._stored(key, lambda: source)
-        entry = self._stored(features_key, lambda: self._features(source["image"]))
+        self._stored(features_key, lambda: self._features(source["image"]))
         for used in (key, features_key):
             self.store.keep(used)
         labels = source["labels"].numpy()
-        if number < len(self.dataset) and path not in self.folds:
-            width = self.networks[0].layernorm.weight.numel()
-            centres = labels[PATCH // 2 :: PATCH, PATCH // 2 :: PATCH]
-            self.regions.add(number, path, centres, entry["features0"][:, :, -width:])
         grid = labels.shape[0] // PATCH, labels.shape[1] // PATCH
         classes = [int(c) for c in count_codes(labels)[0] if c != IGNORE_INDEX]
         return AugmentedCopy(number, key, features_key, path, self.folds.get(path), grid, classes)
-
-    def picture(self, number: int) -> tuple[Tensor, np.ndarray]:
-        """A view's image as the pipeline packs it, and its labels."""
-        source = self._source(number)[1]
-        return source["image"].permute(2, 0, 1), source["labels"].numpy()
 
     def _cut(
         self, view: AugmentedCopy, size: Sequence[int], wanted: int | None, rng: np.random.Generator
@@ -213,6 +202,9 @@ class StoredFeatureLoop(ResumableTrainLoop):
         self, views: Sequence[AugmentedCopy], holders: dict[int, list[AugmentedCopy]], step: int
     ) -> dict:
         rng = np.random.default_rng([self._seed, self.runner.rank, step])
+        torch.manual_seed(
+            int(text_digest(self._seed, self.runner.rank, step)[:8], 16)
+        )  # for dropout, after a resume too
         picks = []
         for _ in range(self.dataloader.batch_size):
             wanted = (

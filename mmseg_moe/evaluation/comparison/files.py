@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import atomic_write, file_digest
+from mmseg_moe.utils.files import as_cell, atomic_write, file_digest
 from mmseg_moe.utils.outputs import Output
-from mmseg_moe.utils.spreadsheets import as_cell
 
 from ..report.page import render
-from .tables import Variant, cell_text, class_rows, setting_rows, summary_rows
+from .tables import Variant, cell_text, class_rows, score_notes, setting_rows, summary_rows
 
 
 class ComparisonFiles:
@@ -37,14 +36,14 @@ class ComparisonFiles:
             "IoU by class": class_rows(variants),
             "Settings that differ": setting_rows(variants),
         }
-        metrics = variants[0].runs[0].metrics
+        score = max((variant.runs[0].score for variant in variants), key=lambda score: score.count)
         page = render(
             "comparison.html",
             stamp=self.page.stamp,
             title="Comparison",
             table_digest=hashlib.sha256(content).hexdigest(),
-            scored_on=metrics["scored_on"],
-            count=len(metrics["images"]),
+            score=score,
+            notes=score_notes(variants),
             tables=tables,
             cell_text=cell_text,
             examples=_side_by_side(variants),
@@ -60,6 +59,7 @@ def _csv_text(variants: Sequence[Variant]) -> str:
     for row, variant in zip(rows, variants, strict=True):
         row.update({f"IoU {own['IoU']}": own[variant.name] for own in class_rows(variants)})
         row.update({str(own["setting"]): own[variant.name] for own in setting_rows(variants)})
+        row["notes"] = " ".join(variant.runs[0].score.sentences())
     text = io.StringIO()
     lines: list[list] = [list(rows[0]), *(list(row.values()) for row in rows)]
     csv.writer(text).writerows([map(as_cell, line) for line in lines])

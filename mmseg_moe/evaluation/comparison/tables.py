@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,9 +10,11 @@ from prettytable import PrettyTable
 
 from mmseg_moe.utils.config import dataset_configs, flatten
 
+from ..pixel_counts import mean_iou
+from ..score import Score, interval_around, resampled_mean_iou, sum_by_group
 from .runs import FinishedRun
 
-METRICS = ("mIoU", "aAcc", "mAcc", "fwIoU")
+METRICS = ("mIoU", "agreement", "aAcc", "mAcc", "fwIoU")
 _SETTINGS = re.compile(r"model|optim_wrapper|param_scheduler|train_cfg|train_dataloader|randomness")
 _INCIDENTAL = re.compile(r"\.(sides|folds|metainfo|mask_values|class_list|keep_logits)\b")
 Row = dict[str, str | float | None]
@@ -32,10 +34,10 @@ class Variant:
     cost: dict[str, float] = field(default_factory=dict)
 
     def values(self, metric: str) -> np.ndarray:
-        return np.array([run.metrics.get(metric) for run in self.runs], float)
+        return np.array([run.score.figures.get(metric) for run in self.runs], float)
 
     def class_iou(self, name: str) -> float | None:
-        values = [run.metrics["classes"].get(name, {}).get("IoU") for run in self.runs]
+        values = [run.score.classes.get(name, {}).get("IoU") for run in self.runs]
         return _mean(np.array(values, float))
 
 
@@ -45,12 +47,61 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def _spread(values: np.ndarray) -> float | None:
-    return round(float(values.std(ddof=1)), 2) if len(values) > 1 else None
+    return (
+        round(float(values.std(ddof=1)), 2)
+        if len(values) > 1 and np.isfinite(values).all()
+        else None
+    )
 
 
 def _filled_columns(rows: list[Row]) -> list[Row]:
-    keys = dict.fromkeys(key for row in rows for key, value in row.items() if value is not None)
-    return [{key: row.get(key) for key in keys} for row in rows]
+    keys = dict.fromkeys(key for row in reversed(rows) for key in row)
+    filled = [key for key in keys if key == "mIoU" or any(row.get(key) is not None for row in rows)]
+    return [{key: row.get(key) for key in filled} for row in rows]
+
+
+def _counts_by_group(score: Score, classes: Sequence[str], groups: Mapping[str, int]) -> np.ndarray:
+    rows = sorted(score.images.values(), key=lambda row: row["sha256"] or "")
+    counts = np.array([[row["counts"].get(name, (0, 0, 0)) for name in classes] for row in rows])
+    return sum_by_group(counts.swapaxes(1, 2), [groups[row["sha256"]] for row in rows])
+
+
+def paired_difference(baseline: Score, other: Score) -> tuple[float, np.ndarray | None]:
+    """Return the gain in mIoU on the classes that both measure, and that in resamples of groups."""
+    if baseline.headline != "mIoU" or other.headline != "mIoU":
+        return np.nan, None
+    rows = [*baseline.images.values(), *other.images.values()]
+    if not rows or not all("counts" in row and row["sha256"] for row in rows):  # an older release's
+        return other.figures["mIoU"] - baseline.figures["mIoU"], None
+    # A class that neither labels counts where one run predicts it, as it does in that run's mean.
+    unmeasured = {n for s in (baseline, other) for n in s.unmeasured if s.classes[n]["pixels"]}
+    classes = [name for name in {**baseline.classes, **other.classes} if name not in unmeasured]
+    groups = {row["sha256"]: row["group"] for row in baseline.images.values()}
+    before, after = (_counts_by_group(score, classes, groups) for score in (baseline, other))
+    gain = round(mean_iou(after.sum(0)), 2) - round(mean_iou(before.sum(0)), 2)
+    if len(before) < 2:
+        return gain, None
+    return gain, resampled_mean_iou(after) - resampled_mean_iou(before)
+
+
+def _difference_columns(baseline: Variant, variant: Variant) -> Row:
+    runs = zip(baseline.runs, variant.runs, strict=True)
+    pairs = [paired_difference(first.score, second.score) for first, second in runs]
+    gains = np.array([gain for gain, _ in pairs])
+    row: Row = {"difference": _mean(gains), "difference spread": _spread(gains)}
+    resampled = [draws for _, draws in pairs if draws is not None]
+    if variant is not baseline and len(resampled) == len(pairs):
+        low, high = interval_around(gains.mean(), np.mean(resampled, 0))
+        row.update({"difference low": low, "difference high": high})
+    return row
+
+
+def score_notes(variants: Sequence[Variant]) -> list[str]:
+    """Return what each variant's score says of itself."""
+    notes = [
+        f"{v.name}: {text}" for v in variants for run in v.runs for text in run.score.sentences()
+    ]
+    return list(dict.fromkeys(notes))
 
 
 def summary_rows(variants: Sequence[Variant]) -> list[Row]:
@@ -58,10 +109,8 @@ def summary_rows(variants: Sequence[Variant]) -> list[Row]:
     rows = []
     for variant in variants:
         scores = variant.values("mIoU")
-        differences = scores - variants[0].values("mIoU")
         row: Row = {"run": variant.name, "mIoU": _mean(scores), "mIoU spread": _spread(scores)}
-        row["difference"] = _mean(differences)
-        row["difference spread"] = _spread(differences)
+        row.update(_difference_columns(variants[0], variant))
         row.update({metric: _mean(variant.values(metric)) for metric in METRICS[1:]})
         row["seeds"] = len(scores) if len(scores) > 1 else None
         rows.append({**row, **variant.cost})
@@ -69,7 +118,7 @@ def summary_rows(variants: Sequence[Variant]) -> list[Row]:
 
 
 def class_rows(variants: Sequence[Variant]) -> list[Row]:
-    names = dict.fromkeys(name for v in variants for name in v.runs[0].metrics["classes"])
+    names = dict.fromkeys(name for v in variants for name in v.runs[0].score.classes)
     return [{"IoU": name, **{v.name: v.class_iou(name) for v in variants}} for name in names]
 
 
@@ -93,25 +142,31 @@ def setting_rows(variants: Sequence[Variant]) -> list[Row]:
     settings = [_settings(variant.config) for variant in variants]
     keys = [
         key
-        for key in dict.fromkeys(key for own in settings for key in own)
+        for key in dict.fromkeys(key for flat in settings for key in flat)
         if _SETTINGS.match(key) and not _INCIDENTAL.search(key)
-        if any(own.get(key) != settings[0].get(key) for own in settings)
+        if any(flat.get(key) != settings[0].get(key) for flat in settings)
     ]
     parts = tuple(key.removesuffix("type") for key in keys if key.endswith(".type"))
     rows = []
     for key in keys:
         if key.endswith(".type") or not key.startswith(parts):
             row: Row = {"setting": key}
-            for variant, own in zip(variants, settings, strict=True):
-                row[variant.name] = _shortened(str(own.get(key, "")))
+            for variant, flat in zip(variants, settings, strict=True):
+                row[variant.name] = _shortened(str(flat.get(key, "")))
             rows.append(row)
     return rows
 
 
 def cell_text(column: str, value: str | float | None) -> str:
     if isinstance(value, float):
-        return f"{value:+.2f}" if column == "difference" else f"{value:.2f}"
-    return "" if value is None else str(value)
+        return (
+            f"{value:+.2f}"
+            if column in ("difference", "difference low", "difference high")
+            else f"{value:.2f}"
+        )
+    if value is None:
+        return "no score" if column == "mIoU" else ""
+    return str(value)
 
 
 def as_text(rows: list[Row]) -> str:

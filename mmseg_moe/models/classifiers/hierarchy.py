@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from mmseg_moe.layers.groups import class_groups
+from mmseg_moe.layers.mediation import class_groups
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import read_text
 

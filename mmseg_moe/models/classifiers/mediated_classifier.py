@@ -12,11 +12,11 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from mmseg_moe.layers import Role, Roles
-from mmseg_moe.layers.groups import class_groups
 from mmseg_moe.layers.mediation import (
     MEDIATOR_WEIGHT,
     ClassTable,
     MediationWeights,
+    class_groups,
     mediate,
     weigh_experts,
 )

@@ -8,11 +8,11 @@ from mmseg.utils import SampleList
 from torch import Tensor, nn
 
 from mmseg_moe.layers import BlockFactory, Explanation, Role, Roles, mix
-from mmseg_moe.layers.groups import class_groups
 from mmseg_moe.layers.mediation import (
     MEDIATOR_WEIGHT,
     ClassTable,
     MediationWeights,
+    class_groups,
     mediate,
     weigh_experts,
 )

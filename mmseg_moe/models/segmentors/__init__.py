@@ -1,6 +1,5 @@
 """Subclasses of MMSeg's segmentor and of its test-time augmentation."""
 
-from .lean_encoder_decoder import LeanEncoderDecoder
-from .tta import LeanTTAModel
+from .lean_encoder_decoder import LeanEncoderDecoder, LeanTTAModel
 
 __all__ = ["LeanEncoderDecoder", "LeanTTAModel"]

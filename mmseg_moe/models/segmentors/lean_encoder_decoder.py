@@ -4,23 +4,42 @@ from typing import Any
 
 import torch
 from mmengine import ConfigDict
+from mmengine.model import BaseTTAModel
 from mmengine.structures import PixelData
-from mmseg.models import EncoderDecoder
+from mmseg.models import EncoderDecoder, SegDataPreProcessor
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from mmseg.utils import SampleList, add_prefix
 from torch import Tensor, nn
 
-from mmseg_moe.compat.depthwise import protect_dilated_depthwise
-from mmseg_moe.compat.narrow_convolutions import has_narrow_shortcut
+from mmseg_moe.compat.layers import has_narrow_shortcut, protect_dilated_depthwise
 from mmseg_moe.ops import banded_logits as rows
 from mmseg_moe.ops.batching import map_in_batches
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 
 from ..decode_heads import FoldExpertsHead
 from ..losses.decode import decode_losses
-from .data_preprocessor import LeanPreProcessor
+
+
+class LeanPreProcessor(SegDataPreProcessor):
+    """The same values, without waiting for a GPU at each copy and each swap of channels."""
+
+    def __init__(self, bgr_to_rgb: bool = False, rgb_to_bgr: bool = False, **kwargs: Any) -> None:
+        if bgr_to_rgb and rgb_to_bgr:
+            raise ValueError("Set bgr_to_rgb or rgb_to_bgr, not both")
+        super().__init__(**kwargs)
+        self.swaps = bgr_to_rgb or rgb_to_bgr
+
+    def cast_data(self, data: Any) -> Any:
+        self._non_blocking = self.device.type == "cuda"
+        return super().cast_data(data)
+
+    def forward(self, data: dict, training: bool = False) -> dict:
+        images = self.cast_data(data["inputs"])
+        if self.swaps and images[0].shape[0] == 3:
+            images = [image.flip(0) for image in images]
+        return super().forward({**data, "inputs": images}, training)
 
 
 def _inherits(head: nn.Module, *methods: str) -> bool:
@@ -173,4 +192,26 @@ class LeanEncoderDecoder(EncoderDecoder):
         return [
             self.label(sample, [self._as_original(own, sample.metainfo)])
             for own, sample in zip(logits, data_samples, strict=True)
+        ]
+
+
+@MODELS.register_module()
+class LeanTTAModel(BaseTTAModel):
+    """Multi-scale and flip testing in bounded memory.
+
+    Unlike ``SegTTAModel``, it takes the sigmoid of a binary head once, not twice.
+    """
+
+    def test_step(self, data: dict) -> SampleList:
+        views = []
+        for inputs, samples in zip(data["inputs"], data["data_samples"], strict=True):
+            batch = self.module.data_preprocessor({"inputs": inputs, "data_samples": samples})
+            pairs = zip(batch["inputs"], batch["data_samples"], strict=True)
+            views.append([(s, self.module.logit_rows(image, s.metainfo)) for image, s in pairs])
+        return self.merge_preds(list(zip(*views, strict=True)))
+
+    def merge_preds(self, data_samples_list: list) -> SampleList:
+        return [
+            self.module.label(views[0][0], [logits for _, logits in views])
+            for views in data_samples_list
         ]

@@ -1,4 +1,4 @@
-"""What a report needs of each scored image, in a few kilobytes."""
+"""What a score and a report need of each scored image, in a few kilobytes."""
 
 import os
 import zlib
@@ -9,7 +9,7 @@ import numpy as np
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.transforms.resize import resize_labels
 
-from ..regions import Runs, find_regions
+from .regions import Runs, find_regions
 
 PICTURE_SIDE = 360
 
@@ -64,6 +64,13 @@ class ScoredImage(NamedTuple):
             labelled=find_regions(runs, runs.labels, runs.predictions, classes),
             predicted=find_regions(runs, runs.predictions, runs.labels, classes),
         )
+
+    def counts(self, classes: int) -> np.ndarray:
+        """3×K, as ``count_pixels`` gives."""
+        labels, predictions, pixels = self.confusion.T
+        correct = np.bincount(labels, pixels * (labels == predictions), classes)
+        totals = [np.bincount(values, pixels, classes) for values in (predictions, labels)]
+        return np.stack([correct, *totals]).astype(np.int64)
 
     def maps(self) -> np.ndarray:
         """The labels and the prediction, reduced."""

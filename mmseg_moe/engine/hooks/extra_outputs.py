@@ -1,11 +1,11 @@
-"""Hooks for what `mmseg-moe test` gives besides its metrics."""
+"""What `mmseg-moe test` gives besides its score: label maps, overlays and each expert's part."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine.dist import barrier
+from mmengine.dist import all_gather_object, barrier
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
@@ -13,8 +13,15 @@ from mmseg.registry import HOOKS
 from mmseg_moe.datasets import LabelledFolder
 from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.evaluation.expert_report import ExpertReport
 from mmseg_moe.evaluation.prediction_folder import PredictionFolder
+from mmseg_moe.models import ExplainableHead
+from mmseg_moe.models.segmentors.explain import explain_image
+from mmseg_moe.utils.console import say
+from mmseg_moe.utils.errors import InputError
 from mmseg_moe.visualization.label_maps import overlay, palette_of, to_viewable_rgb, write_jpeg
+
+from ..run_state import state_of, unwrap_model
 
 
 @HOOKS.register_module()
@@ -33,20 +40,21 @@ class SavePredictionsHook(Hook):
     def before_test(self, runner: Runner) -> None:
         dataset = runner.test_dataloader.dataset
         members = list(inner_datasets(dataset))
-        self._items = {
-            item["img_path"]: item
-            for member in members
-            for item in map(member.get_data_info, range(len(member)))
-        }
+        items = map(dataset.get_data_info, range(len(dataset)))
+        self._items = {item["img_path"]: item for item in items}
         folders = [member.data_prefix["img_path"] for member in members]
         if any(isinstance(member, LabelledFolder) for member in members):  # its root has all splits
             folders = [os.path.dirname(path) for path in self._items]
         root = Path(os.path.commonpath([*map(os.path.abspath, folders)]))
         for_server = any(getattr(m, "format_only", False) for m in runner.test_evaluator.metrics)
-        self._labels, self._overlays = (
-            PredictionFolder(Path(folder), dataset.metainfo, root, for_server) if folder else None
-            for folder in (self.label_dir, self.overlay_dir)
-        )
+        mark = state_of(runner).tested.file_mark()
+        self._labels = self._overlays = None
+        if self.label_dir:
+            self._labels = PredictionFolder(
+                Path(self.label_dir), dataset.metainfo, root, for_server, mark
+            )
+        if self.overlay_dir:
+            self._overlays = PredictionFolder(Path(self.overlay_dir), dataset.metainfo, root)
         for folder, suffix in ((self._labels, ".png"), (self._overlays, ".jpg")):
             if folder:
                 for item in self._items.values():
@@ -71,3 +79,36 @@ class SavePredictionsHook(Hook):
                     to_viewable_rgb(raster), labels, meta["classes"], palette_of(meta)
                 )
                 write_jpeg(picture, self._overlays.output_for(sample, ".jpg"))
+
+
+@HOOKS.register_module()
+class ExpertReportHook(Hook):
+    """Logs each expert's own mIoU and its mean weight by class, from one pass at one scale."""
+
+    def before_test(self, runner: Runner) -> None:
+        head = unwrap_model(runner).decode_head
+        if not isinstance(head, ExplainableHead):
+            raise InputError(f"{type(head).__name__} has no experts to report on")
+        classes = runner.test_dataloader.dataset.metainfo["classes"]
+        self.report = ExpertReport(list(classes), head.ignore_index, head.align_corners)
+        self._seen = 0
+
+    def after_test_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence = ()
+    ) -> None:
+        for image, output in zip(data_batch["inputs"], outputs, strict=True):
+            # Past the data set's end come the repeats that even out the ranks.
+            if self._seen * runner.world_size + runner.rank < len(runner.test_dataloader.dataset):
+                self.report.add(
+                    explain_image(unwrap_model(runner), image), output.gt_sem_seg.data[0]
+                )
+            self._seen += 1
+
+    def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
+        for rank, other in enumerate(all_gather_object(self.report)):
+            if rank != runner.rank:
+                for table in ("counts", "weight_sums"):
+                    for name, values in getattr(other, table).items():
+                        getattr(self.report, table)[name] += values
+        runner.logger.info(f"\n{self.report}")
+        say(str(self.report))

@@ -1,9 +1,12 @@
+"""The registered metrics."""
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 from mmseg.evaluation import IoUMetric
 from mmseg.registry import METRICS
@@ -24,6 +27,7 @@ class SceneParsingMetric(IoUMetric):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._folder: PredictionFolder | None = None
+        self.unmeasured: list[int] = []  # these classes stay out of every figure
 
     def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
@@ -50,6 +54,8 @@ class SceneParsingMetric(IoUMetric):
         if self.format_only:
             return {}
         counts = np.sum(results, axis=0)
+        if np.delete(counts[2], self.unmeasured).any():
+            counts[:, self.unmeasured] = 0
         scores = summary(counts)
         columns = per_class(counts)
         correct, predicted, labelled = torch.from_numpy(counts).double()
@@ -67,3 +73,25 @@ class SceneParsingMetric(IoUMetric):
         self.table = str(table)
         print_log(f"\n{table}", logger="current")
         return scores
+
+
+@METRICS.register_module()
+class MediationMetric(BaseMetric):
+    """In percent: top-1, how often each expert stops, false stops, and use of the mediator."""
+
+    default_prefix = ""
+
+    def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
+        for sample in data_samples:
+            result = {"top1": sample["pred_label"] == sample["gt_label"]}
+            if "alive" in sample:
+                alive = sample["alive"].tolist()
+                result["false_stops"] = not alive[sample["true_expert"]]
+                result["contested"] = sum(alive) > 1
+                result.update({f"stopped{index}": not a for index, a in enumerate(alive)})
+            self.results.append(result)
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        return {
+            key: round(100 * float(np.mean([r[key] for r in results])), 2) for key in results[0]
+        }

@@ -1,5 +1,7 @@
 """The pictures of a run's report."""
 
+import base64
+import io
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,21 +10,26 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.datasets.samples import read_aligned
-from mmseg_moe.datasets.transforms.resize import resize_image, resize_labels
+from mmseg_moe.datasets.transforms.resize import resize_image
 from mmseg_moe.datasets.wrappers import inner_datasets
-from mmseg_moe.evaluation.report.page import embedded
-from mmseg_moe.evaluation.report.scored_image import ScoredImage, full_path, picture_size
 from mmseg_moe.models import ExplainableHead
 from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import blend, palette_of, to_viewable_rgb
 
-from ..loops.stored_feature_loop import StoredFeatureLoop
+from ..score import image_root
+from ..scored_image import ScoredImage, full_path
 
 MAX_CASES = 6
+
+
+def embedded(picture: np.ndarray | Image.Image) -> str:
+    stream = io.BytesIO()
+    image = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
+    image.save(stream, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 
 def _outlined(rgb: np.ndarray, box: Sequence[int]) -> np.ndarray:
@@ -51,7 +58,7 @@ def _case(
 
 
 class Pictures:
-    """Of the scored images."""
+    """Draws the scored images, with their labels and predictions."""
 
     def __init__(self, dataset: Any, scored: Sequence[ScoredImage]) -> None:
         self.dataset = dataset
@@ -59,9 +66,7 @@ class Pictures:
         self.palette = palette_of(dataset.metainfo)
         items = (m.get_data_info(at) for m in inner_datasets(dataset) for at in range(len(m)))
         self.items = {full_path(item["img_path"]): item for item in items}
-        self.root = os.path.commonpath(
-            [os.path.dirname(os.path.abspath(item.path)) for item in scored]
-        )
+        self.root = image_root([item.path for item in scored])
 
     def image(self, item: ScoredImage) -> np.ndarray:
         info = self.items.get(item.path, {})
@@ -92,7 +97,7 @@ class Pictures:
         return examples
 
     def experts(self, model: Any, sample: tuple[str, torch.Tensor] | None) -> str | None:
-        if sample is None or not isinstance(model.decode_head, ExplainableHead):
+        if sample is None or not isinstance(getattr(model, "decode_head", None), ExplainableHead):
             return None
         item = next(item for item in self.scored if item.path == full_path(sample[0]))
         explanation = explain_image(model.eval(), sample[1])
@@ -100,27 +105,3 @@ class Pictures:
         return embedded(
             draw_explanation(self.image(item), item.maps()[1], explanation, classes, self.palette)
         )
-
-
-def training_doubts(loop: Any, palette: list) -> list[dict]:
-    cases = []
-    if isinstance(loop, StoredFeatureLoop):
-        for doubt in loop.regions.doubts()[:MAX_CASES]:
-            image, labels = loop.picture(doubt.number)
-            pixels = image.permute(1, 2, 0).numpy()
-            rgb = to_viewable_rgb(
-                Raster("", pixels[..., ::-1].copy() if pixels.dtype == np.uint8 else pixels)
-            )
-            name = (
-                f"{os.path.basename(loop.regions.paths[doubt.number])} (training; it may be "
-                "mirrored here)"
-            )
-            cases.append(
-                {
-                    **_case(
-                        name, rgb, [resize_labels(labels, picture_size(*labels.shape))], palette
-                    ),
-                    **doubt._asdict(),
-                }
-            )
-    return cases

@@ -1,0 +1,138 @@
+"""How a run scores: it feeds a loop what ``select`` allows, and makes a ``Score`` of the result."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from numbers import Real
+from typing import Any
+
+import torch
+from mmengine.dist import all_gather_object
+from mmengine.evaluator import Evaluator
+from mmengine.runner import Runner
+from mmseg.structures import SegDataSample
+from torch import nn
+from torch.utils.data import Dataset
+
+from mmseg_moe.datasets.wrappers import describe_split
+from mmseg_moe.evaluation import SceneParsingMetric
+from mmseg_moe.evaluation.score import Score, score_images
+from mmseg_moe.evaluation.scored_image import ScoredImage, full_path
+from mmseg_moe.evaluation.selection import Selection
+
+from .run_state import unwrap_model
+
+
+class SelectedImages(Dataset):
+    """The images of a data set that a ``Selection`` runs, each with its fold."""
+
+    def __init__(self, dataset: Any, selection: Selection) -> None:
+        self.dataset = dataset
+        paths = [full_path(dataset.get_data_info(n)["img_path"]) for n in range(len(dataset))]
+        kept = [n for n, path in enumerate(paths) if path not in selection.left_out]
+        self._kept = [(number, selection.folds.get(paths[number])) for number in kept]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("dataset", "datasets"):
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def get_data_info(self, index: int) -> dict:
+        return self.dataset.get_data_info(self._kept[index][0])
+
+    def __getitem__(self, index: int) -> dict:
+        number, fold = self._kept[index]
+        item = self.dataset[number]
+        sample = item["data_samples"]
+        if isinstance(sample, SegDataSample):  # and not the views of a TTA
+            sample.pop("fold", None)
+            sample.set_metainfo({} if fold is None else {"fold": fold})
+        return item
+
+
+class ScoringEvaluator(Evaluator):
+    """Wraps a config's evaluator. The figures that it returns are those of its ``score``.
+
+    Args:
+        claims: See ``score_images``.
+
+    Attributes:
+        scored: Each image's result in the last evaluation, from all processes.
+        example: The path and the input of one of this process's images.
+    """
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        dataset: Any,
+        selection: Selection,
+        claims: Sequence[int] | None = None,
+    ) -> None:
+        self._inner = evaluator
+        self._dataset_meta = evaluator.dataset_meta
+        self.metrics = evaluator.metrics
+        self.dataset = dataset
+        self.selection = selection
+        self.claims = claims
+        self.score: Score | None = None
+        self.scored: list[ScoredImage] = []
+        self.example: tuple[str, torch.Tensor] | None = None
+        self._pending: list[ScoredImage] = []
+        for metric in self.metrics:
+            if isinstance(metric, SceneParsingMetric):
+                metric.unmeasured = selection.unmeasured
+
+    def _fill_in_old_classes(self, sample: SegDataSample, void: int) -> None:
+        """An extension's data labels only its claims, so any other answer is right elsewhere."""
+        predicted = sample.pred_sem_seg.data
+        labels = sample.gt_sem_seg.data.to(predicted)
+        claims = predicted.new_tensor(self.claims)
+        is_open = ~torch.isin(labels, claims) & ~torch.isin(predicted, claims) & (labels != void)
+        sample.gt_sem_seg.data = torch.where(is_open, predicted, labels)
+
+    def process(self, data_samples: Sequence, data_batch: Any = None) -> None:
+        void = getattr(self.metrics[0], "ignore_index", 255)
+        keys = ("gt_sem_seg", "pred_sem_seg", "img_path")
+        labelled = [
+            s for s in data_samples if isinstance(s, SegDataSample) and all(k in s for k in keys)
+        ]
+        for sample in labelled if self.claims else ():
+            self._fill_in_old_classes(sample, void)
+        self._inner.process(data_samples, data_batch)
+        classes = self.dataset.metainfo.get("classes")
+        if not (labelled and classes):
+            return
+        if not self._pending and isinstance(data_batch["inputs"][0], torch.Tensor):
+            self.example = labelled[0].img_path, data_batch["inputs"][0]
+        self._pending += [ScoredImage.of(sample, len(classes), void) for sample in labelled]
+
+    def evaluate(self, size: int) -> dict:
+        metrics = self._inner.evaluate(size)
+        figures = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
+        # Processes repeat a few images to come out even.
+        by_path = {image.path: image for part in all_gather_object(self._pending) for image in part}
+        self.scored = list(by_path.values())
+        self._pending = []
+        scored_on = describe_split(self.dataset)
+        if not (self.scored and figures):
+            self.score = Score(figures, scored_on, size)
+            return metrics
+        classes = self.dataset.metainfo["classes"]
+        self.score = score_images(
+            self.scored, self.selection, classes, figures, scored_on, self.claims
+        )
+        return {**{k: v for k, v in metrics.items() if k not in figures}, **self.score.figures}
+
+
+@torch.no_grad()
+def validate_without_hooks(runner: Runner) -> Score:
+    """Score the model's weights as they are now. A hook, such as ``EMAHook``, might swap them."""
+    evaluator = runner.val_loop.evaluator
+    model: nn.Module = unwrap_model(runner)
+    with getattr(runner.train_loop, "validating", nullcontext)():
+        for batch in runner.val_dataloader:
+            evaluator.process(model.val_step(batch), batch)  # type: ignore[operator]
+    evaluator.evaluate(len(runner.val_dataloader.dataset))
+    return evaluator.score
