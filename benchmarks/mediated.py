@@ -12,7 +12,7 @@ import torch
 from mmengine import Config
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.apis.extend_mediated import SHARE_OF_STEPS, extend_mediated
+from mmseg_moe.apis.extend import SHARE_OF_STEPS, extend_mediated
 from mmseg_moe.apis.sweep import confusion_matrix, sweep
 from mmseg_moe.apis.test import build_test_runner, run_test
 from mmseg_moe.engine.runner import build_runner

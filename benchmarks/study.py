@@ -7,8 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from mmseg_moe.apis.test import build_test_runner
-from mmseg_moe.autoconfig.builder import build_config
-from mmseg_moe.autoconfig.config_file import write_config
+from mmseg_moe.autoconfig.builder import build_config, write_config
 from mmseg_moe.autoconfig.new_model import setup_new_model
 from mmseg_moe.autoconfig.scoring_config import scoring_config
 from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints

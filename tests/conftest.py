@@ -17,7 +17,7 @@ import mmseg_moe  # before MMSeg, which needs it on mmcv-lite
 from mmengine.registry import init_default_scope
 from support import block_folder, plan_as_on, tiny_config, tiny_dinov2, train
 
-from mmseg_moe.autoconfig import spare_time, speed
+from mmseg_moe.autoconfig import new_model, speed
 from mmseg_moe.datasets.synthetic import write_scenes
 
 FIXED_SPEED = speed.Speed(0.06, 0.15, 0.02, 0.04, 384)
@@ -35,7 +35,7 @@ def fixed_speed(monkeypatch, request):
     """Plans in tests must not depend on how busy the machine is."""
     if "real_speed" not in request.keywords:
         monkeypatch.setattr(speed, "_measure", lambda *_: FIXED_SPEED)
-    monkeypatch.setattr(spare_time, "can_download_base", lambda: False)
+    monkeypatch.setattr(new_model, "can_download_base", lambda: False)
 
 
 @pytest.fixture(autouse=True)
@@ -75,4 +75,16 @@ def planned(tmp_path_factory, vit):
         plan_as_on("cpu", patch)
         patch.setattr(speed, "_measure", lambda *_: FIXED_SPEED)
         mmseg_moe.train(root / "data", max_iters=45, backbone=vit, work_dir=root / "run")
+    return root
+
+
+@pytest.fixture(scope="session")
+def folded(tmp_path_factory, vit):
+    """The same for data without a split, which gets fold experts."""
+    root = tmp_path_factory.mktemp("folded")
+    block_folder(root / "data", all=8)
+    with pytest.MonkeyPatch.context() as patch:
+        plan_as_on("cpu", patch)
+        patch.setattr(speed, "_measure", lambda *_: speed.Speed(0.5, 0.6, 0.1, 1, 384))
+        mmseg_moe.train(root / "data", max_iters=25, minutes=1, backbone=vit, work_dir=root / "run")
     return root

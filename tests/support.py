@@ -22,6 +22,7 @@ from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
 from mmseg_moe.datasets.index import index_folder, split_for_training
+from mmseg_moe.datasets.io.images import read_raster
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
@@ -243,3 +244,7 @@ def launch(script, *arguments, check=True):
     path = os.pathsep.join([".", str(REPO / "tests")])
     variables = dict(PORT=free_port(), PYTHONPATH=path, STEPS="steps", CUDA_VISIBLE_DEVICES="")
     return run("sh", REPO / "tools" / script, *arguments, check=check, **variables)
+
+
+def read_photo(path):
+    return read_raster(str(path)).turned().as_photo()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import REPO, block_folder, blocks
 
-SCRIPTS = [path.stem for path in REPO.glob("benchmarks/*.py") if "__main__" in path.read_text()]
+SCRIPTS = [path.stem for path in REPO.glob("benchmarks/*.py") if "parse_args" in path.read_text()]
 
 
 @pytest.fixture(autouse=True)
@@ -19,12 +19,10 @@ def importable(monkeypatch):
 @pytest.mark.parametrize("name", sorted(SCRIPTS))
 def test_each_imports_and_explains_itself(name, monkeypatch, capsys):
     module = importlib.import_module(f"benchmarks.{name}")
-    assert callable(module.main) and module.__doc__
-    if "parse_args" in Path(module.__file__).read_text():
-        monkeypatch.setattr(sys, "argv", [name, "--help"])
-        with pytest.raises(SystemExit):
-            module.main()
-        assert "usage:" in capsys.readouterr().out
+    monkeypatch.setattr(sys, "argv", [name, "--help"])
+    with pytest.raises(SystemExit):
+        module.main()
+    assert module.__doc__.split()[0] in capsys.readouterr().out
 
 
 def test_their_scoring_agrees_with_the_runs_own(planned):

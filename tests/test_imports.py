@@ -28,7 +28,9 @@ def test_a_head_needs_no_command_planner_or_report():
     ours = [name.removeprefix("mmseg_moe.") for name in loaded if name.startswith("mmseg_moe")]
     unwanted = ("apis", "autoconfig", "cli", "deploy", "inference", "mmseg_moe_entry")
     assert len(ours) <= 150
-    assert not [n for n in ours if n.startswith((*unwanted, "datasets.formats", "evaluation.report"))]
+    assert not [
+        n for n in ours if n.startswith((*unwanted, "datasets.formats", "evaluation.report"))
+    ]
     assert not {"av", "sklearn", "joblib", "pycocotools", "matplotlib"}.intersection(loaded)
 
 

@@ -22,7 +22,8 @@ from mmseg_moe.datasets.folder_scan import FolderScan
 from mmseg_moe.datasets.index import add_folders, index_folder, split_for_training
 from mmseg_moe.datasets.labelled_folder import share_index
 from mmseg_moe.datasets.provenance import Provenance
-from mmseg_moe.engine.records import after_training, select_for
+from mmseg_moe.engine.records import after_training
+from mmseg_moe.evaluation.selection import select
 from mmseg_moe.utils.config import as_list, dataset_configs, settle_model_config
 from mmseg_moe.utils.console import some
 from mmseg_moe.utils.errors import building_from_config
@@ -62,8 +63,8 @@ def _images(results: list[CheckResult]) -> set[str]:
 def _note_on_scoring(val: list[CheckResult], train: list[CheckResult]) -> None:
     """Say now what a run would say of its score."""
     if val and not any(result.problems for result in val):
-        record = after_training(Provenance(), train, has_teacher=False)
-        selection = select_for(val, record, train, blind_parts=FOLDS)
+        record = after_training(Provenance(), train, is_taught=False)
+        selection = select(val, record, train, FOLDS)
         val[0].notes += selection.notes() + selection.caveats
 
 

@@ -1,20 +1,30 @@
 """``compare``: finished runs side by side, or configs that are trained for it."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.stored_config import stored_config
 from mmseg_moe.evaluation.comparison.files import ComparisonFiles
-from mmseg_moe.evaluation.comparison.runs import read_run, require_same_images
-from mmseg_moe.evaluation.comparison.tables import Variant, score_notes
-from mmseg_moe.inference.cost import measure_cost
+from mmseg_moe.evaluation.comparison.tables import (
+    Variant,
+    read_run,
+    require_same_images,
+    score_notes,
+)
 from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.utils.config import find_config
 from mmseg_moe.utils.console import say_notes
 from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.machine import synchronize
 
 from .arguments import running_command
 from .train_variants import train_variants
@@ -98,3 +108,44 @@ def _describe_model(variant: Variant) -> None:
         variant.cost = measure_cost(load_model(run.model), size) if size else {}
     except InputError as error:  # it has been deleted, or has types of the user's own
         say_notes([f"The cost of {variant.name} is not shown: {error}"])
+
+
+MAX_SECONDS = 2.0
+MAX_PASSES = 20
+
+
+def _attention_flops(query: Sequence[int], key: Sequence[int], *_: Any, **__: Any) -> int:
+    batch, heads, queries, width = query
+    return 4 * batch * heads * queries * key[2] * width
+
+
+def _flop_counter() -> FlopCounterMode:
+    """torch's own does not count a CPU's attention."""
+    attention = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+    mapping = {attention: _attention_flops} if attention else {}
+    return FlopCounterMode(display=False, custom_mapping=mapping)
+
+
+@torch.no_grad()
+def measure_cost(predictor: Predictor, size: list[int]) -> dict[str, float]:
+    """Of the network alone, in fp32, for one image of this height and width."""
+    bands = 3
+    if predictor.input:
+        bands = predictor.input.bands
+        size = list(predictor.input.network_size(*size))
+    inputs = torch.zeros(1, bands, *size, device=predictor.device)
+    counter = _flop_counter()
+    with counter:
+        predictor.model(inputs, mode="tensor")
+    seconds: list[float] = []
+    while sum(seconds) < MAX_SECONDS and len(seconds) < MAX_PASSES:
+        synchronize(predictor.device.type)
+        start = time.perf_counter()
+        predictor.model(inputs, mode="tensor")
+        synchronize(predictor.device.type)
+        seconds.append(time.perf_counter() - start)
+    return {
+        "M parameters": round(sum(p.numel() for p in predictor.model.parameters()) / 1e6, 2),
+        "GFLOPs": round(counter.get_total_flops() / 1e9, 2),
+        "ms": round(1000 * min(seconds), 2),
+    }

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmseg_moe.autoconfig.builder import build_config, concatenated
-from mmseg_moe.autoconfig.config_file import model_reference
+from mmseg_moe.autoconfig.builder import build_config, concatenated, model_reference
 from mmseg_moe.autoconfig.model_specs import spec_named
 from mmseg_moe.autoconfig.new_model import setup_new_model
 from mmseg_moe.autoconfig.scoring_config import stored_parts, values_for

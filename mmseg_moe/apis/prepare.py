@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mmseg_moe.datasets.prepare.benchmarks import BENCHMARKS
+from mmseg_moe.datasets.prepare import BENCHMARKS
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import locked
 

@@ -19,7 +19,6 @@ from mmseg_moe.evaluation.threshold_sweep import milliseconds, sweep_classifier
 from mmseg_moe.models import MediatedHead
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
-from mmseg_moe.visualization.sweep_plot import plot_sweep
 
 from .test import build_test_runner
 
@@ -108,3 +107,25 @@ def confusion_matrix(cfg: Config, checkpoint: str | Path) -> tuple[np.ndarray, l
             # Probabilities, not votes: a few images of each class then still fill the matrix.
             confusion[sample.gt_label] += sample.pred_score.cpu().numpy()
     return confusion, model.classes
+
+
+def plot_sweep(rows: list[dict], output: Output) -> None:
+    """One panel for each measure over T, with the experts' stopping rates sharing one."""
+    from matplotlib.figure import Figure
+
+    panels: dict[str, list[str]] = {}
+    for key in list(rows[0])[1:]:
+        panels.setdefault(key.rstrip("0123456789") if "stopped" in key else key, []).append(key)
+    columns = min(4, len(panels))
+    lines = -(-len(panels) // columns)
+    figure = Figure(figsize=(3.2 * columns, 2.6 * lines), layout="constrained")
+    for number, (title, keys) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(lines, columns, number, title=title, xlabel="T")
+        for key in keys:
+            axes.plot(
+                [f"{row['T']:g}" for row in rows], [row[key] for row in rows], "o-", label=key
+            )
+        if len(keys) > 1:
+            axes.legend(fontsize=7)
+    with output.writing() as path:
+        figure.savefig(path, metadata={"Software": output.stamp})

@@ -116,7 +116,8 @@ def _describe_graph(path: Path) -> Checkpoint:
 def _test_graph(cfg: Config, graph: Checkpoint, index: DatasetIndex | None) -> dict:
     from mmseg_moe.inference.onnx_predictor import ExportedSegmentor  # needs the [export] extra
 
-    cfg.update(model={"type": ExportedSegmentor.__name__, "path": str(graph.path)}, load_from=None)
+    cfg.model = {"type": ExportedSegmentor.__name__, "path": str(graph.path)}
+    cfg.load_from = None
     steps = mmseg_config(stored_parts(graph))["test_pipeline"]
     reading = [step for step in steps if step["type"].startswith(("Load", "ScaleBands"))]
     pack = {"type": "PackSegInputs", "meta_keys": ("img_path", "label", "exif")}

@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 from mmengine.runner import Runner
 
-from mmseg_moe.autoconfig.builder import build_config, concatenated
-from mmseg_moe.autoconfig.config_file import write_config
+from mmseg_moe.autoconfig.builder import build_config, concatenated, write_config
 from mmseg_moe.autoconfig.model_specs import ModelSpec, default_spec, spec_named, spec_of
 from mmseg_moe.autoconfig.more_data import folder_dataset, join_classes
 from mmseg_moe.autoconfig.new_model import DEFAULT_MINUTES, setup_new_model
@@ -24,16 +23,20 @@ from mmseg_moe.datasets.analysis.groups import FOLDS, in_fewer_than_two
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
 from mmseg_moe.datasets.folder_scan import FolderScan
-from mmseg_moe.datasets.index import DatasetIndex, add_folders, index_folder, split_for_training
+from mmseg_moe.datasets.index import (
+    DatasetIndex,
+    FoldNames,
+    Sides,
+    add_folders,
+    index_folder,
+    split_for_training,
+)
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.provenance import Provenance
-from mmseg_moe.engine.hooks.stages import read_end_of_stage_one
 from mmseg_moe.engine.process_group import on_first_rank, start_processes
-from mmseg_moe.engine.records import inherited_from
 from mmseg_moe.engine.resume import find_resume_state
-from mmseg_moe.engine.run_state import state_of
+from mmseg_moe.engine.run_state import claim_work_dir, state_of
 from mmseg_moe.engine.runner import build_runner
-from mmseg_moe.engine.work_dir import claim_work_dir
 from mmseg_moe.evaluation.score import Score
 from mmseg_moe.utils.console import say_notes, some
 from mmseg_moe.utils.errors import InputError
@@ -148,20 +151,20 @@ def init(
     return config
 
 
-def index_data(args: RunArgs, seen: Provenance, **split: object) -> DatasetIndex:
-    """Index the first folder for training. ``split`` is for ``split_for_training``."""
+def index_data(
+    args: RunArgs, seen: Provenance, folds: FoldNames | None = None, sides: Sides | None = None
+) -> DatasetIndex:
+    """Index the first folder, as ``split_for_training`` does, and raise its problems."""
     assert args.data
     index = index_folder(FolderScan(args.data, args.data_options))
-    split_for_training(index, seen, **split)  # type: ignore[arg-type]
+    split_for_training(index, seen, folds, sides)
     raise_problems(index.problems + odd_images(index))
     return index
 
 
 def _seen_by_parent(args: RunArgs) -> Provenance:
-    if args.stage_two_from:
-        return inherited_from(read_end_of_stage_one(args.stage_two_from))
-    parent = args.fine_tune or args.cfg_options.get("load_from")
-    return inherited_from(read_checkpoint(parent) if parent else None)
+    parent = args.fine_tune or args.stage_two_from or args.cfg_options.get("load_from")
+    return Provenance.from_meta(read_checkpoint(parent).meta) if parent else Provenance()
 
 
 def plan_for_data(args: RunArgs) -> tuple[dict, DatasetIndex]:

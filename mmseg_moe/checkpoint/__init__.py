@@ -4,23 +4,3 @@ from .formats import FORMAT_VERSION, Checkpoint, plain_data, read_checkpoint, wr
 from .loading import EXTEND, FINE_TUNE, GROW, RESUME, START, TEST, LoadPolicy, fitted_state, load
 from .locate import locate_checkpoint, run_checkpoints
 from .stored_config import config_to_json
-
-__all__ = [
-    "EXTEND",
-    "FINE_TUNE",
-    "FORMAT_VERSION",
-    "GROW",
-    "RESUME",
-    "START",
-    "TEST",
-    "Checkpoint",
-    "LoadPolicy",
-    "config_to_json",
-    "fitted_state",
-    "load",
-    "locate_checkpoint",
-    "plain_data",
-    "read_checkpoint",
-    "run_checkpoints",
-    "write_safetensors",
-]

@@ -16,7 +16,7 @@ from mmseg_moe.apis.sweep import confusion_matrix
 from mmseg_moe.apis.train import TrainResult
 from mmseg_moe.datasets.class_folders import class_names
 from mmseg_moe.datasets.mask_values import format_value
-from mmseg_moe.datasets.prepare.benchmarks import BENCHMARKS
+from mmseg_moe.datasets.prepare import BENCHMARKS
 from mmseg_moe.datasets.problems import grouped
 from mmseg_moe.deploy.publish import publish as publish_model
 from mmseg_moe.evaluation.comparison import tables

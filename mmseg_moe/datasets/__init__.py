@@ -4,20 +4,3 @@ from .class_folders import ClassFolderDataset, PackClassInputs
 from .labelled_folder import LabelledFolder
 from .scene_dataset import ADE20KScenes, CamVidScenes, COCOScenes, SceneDataset, VOCScenes
 from .transforms import FitScale, LoadSceneBands, LoadSceneImage, LoadSceneMask, Relight, ScaleBands
-
-__all__ = [
-    "ADE20KScenes",
-    "COCOScenes",
-    "CamVidScenes",
-    "ClassFolderDataset",
-    "FitScale",
-    "LabelledFolder",
-    "LoadSceneBands",
-    "LoadSceneImage",
-    "LoadSceneMask",
-    "PackClassInputs",
-    "Relight",
-    "ScaleBands",
-    "SceneDataset",
-    "VOCScenes",
-]

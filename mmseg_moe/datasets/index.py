@@ -5,7 +5,7 @@
 """
 
 import copy
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -107,7 +107,7 @@ class DatasetIndex:
                 if stats.sample.image in self.folds:
                     folds[self.folds[stats.sample.image]].append(stats.sample.name)
             return {"folds": folds}
-        if not self.drew_split:
+        if not (self.drew_split and any(not stats.model_labelled for stats in train)):
             return {}
         sides = {"val": self.splits["val"], "train": train}
         return {"sides": {side: [s.sample.name for s in sides[side]] for side in sides}}
@@ -244,38 +244,29 @@ def _hold_out(
     index: DatasetIndex, samples: list[SampleStats], sides: Sides | None, seen: Provenance
 ) -> None:
     """Move one fold to validation. It is of images that no parent of the model has seen."""
-    index.drew_split = True
-    if sides is not None and not sides["val"]:
-        return
+    train = index.splits["train"]
     stored: list[Sequence[str]] = []
     if sides:
         stored = [sides["val"], *(sides["train"][start :: FOLDS - 1] for start in range(FOLDS - 1))]
     else:
-        matches = zip(samples, seen.match(samples), strict=True)
-        samples = [stats for stats, found in matches if not found.same]
+        samples = [
+            s for s, found in zip(samples, seen.match(samples), strict=True) if not found.same
+        ]
     folds = _deal(index, samples, stored, Provenance())
-    held_fold = 0
-    if not sides:  # the rarest class is dealt first, and training must not lose it
-        holders = Counter(
-            value for stats in index.splits["train"] for value in label_values([stats])
-        )
-        held_fold = min(
-            set(folds.values()), key=lambda fold: _loss(samples, folds, fold, holders), default=0
-        )
-    held = {path for path, fold in folds.items() if fold == held_fold}
-    if len(held) < len(index.splits["train"]):
-        index.splits["val"] = [stats for stats in samples if stats.sample.image in held]
-        index.splits["train"] = [s for s in index.splits["train"] if s.sample.image not in held]
-    index.scored = list(index.splits["val"])
 
+    def split_off(fold: int) -> tuple[list[SampleStats], list[SampleStats]]:
+        held = [stats for stats in train if folds.get(stats.sample.image) == fold]
+        return [stats for stats in train if folds.get(stats.sample.image) != fold], held
 
-def _loss(
-    samples: list[SampleStats], folds: dict[str, int], fold: int, holders: Counter
-) -> tuple[int, int, int]:
-    """What holding a fold out costs: the classes that training loses, and then that go unscored."""
-    members = [stats for stats in samples if folds[stats.sample.image] == fold]
-    held = Counter(value for stats in members for value in label_values([stats]))
-    return sum(count == holders[value] for value, count in held.items()), -len(held), fold
+    def merit(fold: int) -> tuple:
+        """Training must keep every class that it can, and then validation should have them."""
+        kept, held = split_off(fold)
+        return bool(held), len(label_values(kept)), len(label_values(held))
+
+    kept, held = split_off(0 if sides else max(range(FOLDS), key=merit))
+    if kept:
+        index.splits.update(train=kept, val=held)
+        index.scored = list(held)
 
 
 def split_for_training(
@@ -289,7 +280,8 @@ def split_for_training(
     Args:
         seen: What the weights that the run starts from have seen.
         folds: Otherwise the images are dealt into folds, starting from these, which may be ``()``.
-        sides: Without ``folds``, one fold is held out. These names keep their sides.
+        sides: Without ``folds``, one fold is held out. These names keep their sides. If they
+            have none in ``val``, nothing is held out.
     """
     require_group_names(index)
     if not index.samples:
@@ -303,7 +295,8 @@ def split_for_training(
     _leave_out_copies(index, "val")
     index.scored = list(index.splits["val"])
     by_people = [stats for stats in index.splits["train"] if not stats.model_labelled]
-    if by_people and not index.scored:
+    index.drew_split = not index.scored
+    if by_people and not index.scored and (not sides or sides["val"]):
         if len(index.splits["train"]) < 2:
             cause = "it has only one image to train on, and one more is needed for validation"
             index.problems.append(DataProblem(index.root, cause, "Label more images"))
@@ -311,7 +304,6 @@ def split_for_training(
             _hold_out(index, by_people, sides, seen)
         else:
             dealt = _deal(index, by_people, folds, seen)
-            index.drew_split = True
             if len(set(dealt.values())) > 1:  # no model can be blind to the only group
                 index.folds = dealt
                 index.scored = by_people
@@ -368,9 +360,9 @@ def add_folders(first: DatasetIndex, scans: Sequence[FolderScan]) -> DatasetInde
     """Return an index with further folders. They only train, so the scored images stay the same."""
     if not scans:
         return first
-    index = copy.copy(first)
-    vars(index).update({name: copy.copy(value) for name, value in vars(first).items()})
-    index.splits = {split: list(members) for split, members in first.splits.items()}
+    fields = {name: copy.copy(value) for name, value in vars(first).items()}
+    fields["splits"] = {split: list(members) for split, members in first.splits.items()}
+    index = DatasetIndex(**fields)
     for scan in scans:
         more = index_folder(scan)
         index.scans.append(scan)

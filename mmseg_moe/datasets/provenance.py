@@ -96,6 +96,10 @@ class Matches(NamedTuple):
     alike: list[SeenImage]
 
 
+def short_digests(samples: Iterable[SampleStats]) -> frozenset[str]:
+    return frozenset(stats.digest[:SHORT_DIGEST] for stats in samples)
+
+
 def blind_fold(seen: Iterable[SeenImage]) -> int | None:
     """Return the fold expert that has learnt from none of these, if there is one."""
     folds = {image.blind_fold for image in seen}

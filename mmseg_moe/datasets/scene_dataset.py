@@ -1,9 +1,10 @@
 """Images and masks in folders that a config names, and the public data sets of that kind."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mmengine.dataset import BaseDataset
 from mmseg.datasets import ADE20KDataset, BaseSegDataset, CityscapesDataset, PascalVOCDataset
 from mmseg.registry import DATASETS
 
@@ -211,3 +212,32 @@ class COCOScenes(SceneDataset):
     METAINFO = PascalVOCDataset.METAINFO
     LAYOUT = "  images/{train2017,val2017}/  annotations/{train2017,val2017}/"
     SOURCE = "Get the images and stuffthingmaps_trainval2017.zip by https://github.com/nightrome/cocostuff"
+
+
+SPLIT_NAMES = {"train": "training", "val": "validation"}
+
+
+def inner_datasets(dataset: Any) -> Iterator[BaseDataset]:
+    """The data sets inside any concatenating or repeating wrappers."""
+    if hasattr(dataset, "datasets") or hasattr(dataset, "dataset"):
+        for member in getattr(dataset, "datasets", None) or [dataset.dataset]:
+            yield from inner_datasets(member)
+    elif isinstance(dataset, BaseDataset):
+        yield dataset
+
+
+def describe_split(dataset: Any) -> str:
+    """Which data a score comes from, in words."""
+    names = []
+    for member in inner_datasets(dataset):
+        split = getattr(member, "split", None)
+        if split == "all" or (split == "val" and getattr(member, "folds", None)):
+            names.append("all the data")
+        elif split:
+            names.append(f"the {SPLIT_NAMES.get(split, split)} split")
+        else:
+            place = member.data_prefix.get("img_path", "")
+            if os.path.isfile(member.ann_file or ""):
+                place = member.ann_file
+            names.append(os.path.relpath(place or ".", member.data_root or "."))
+    return ", ".join(names) or type(dataset).__name__

@@ -2,5 +2,3 @@
 
 from . import hooks, loops, optimizers, schedules
 from .runner import SafeRunner
-
-__all__ = ["SafeRunner", "hooks", "loops", "optimizers", "schedules"]

@@ -1,22 +1,27 @@
-"""What the runner and the hooks of one run share."""
+"""What the runner and the hooks of one run share, and the work directory that holds it."""
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from mmengine import Config
+from mmengine.dist import master_only
 from mmengine.model import BaseModel, BaseTTAModel, is_model_wrapper
 from mmengine.runner import Runner
 
 from mmseg_moe.checkpoint import TEST, Checkpoint, config_to_json, load
+from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.datasets.analysis.check import CheckResult, check_data
-from mmseg_moe.datasets.provenance import Provenance
-from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.datasets.scene_dataset import inner_datasets
 from mmseg_moe.evaluation.score import Score
+from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.files import locked
+from mmseg_moe.utils.outputs import Output
 
+from .process_group import on_first_rank
 from .resume import ResumeState
 
 
@@ -63,9 +68,7 @@ class RunState:
         plan: ``None`` under a runner other than ``SafeRunner``.
         checkpoint_meta: What every checkpoint keeps, beside the config.
         data_notes: What a reader of the scores should know of the data.
-        val_digest: It changes whenever a validation image or its labels do.
         loaded: The weights that the run started from.
-        tested: In a test, what the model has seen.
         score: That of the weights that the run ends with, or that it tests.
         report: The page that it has written.
     """
@@ -73,9 +76,7 @@ class RunState:
     plan: ResolvedRun | None = None
     checkpoint_meta: dict = field(default_factory=dict)
     data_notes: list[str] = field(default_factory=list)
-    val_digest: str = ""
     loaded: Path | None = None
-    tested: Provenance = Provenance(is_complete=False)
     score: Score | None = None
     report: Path | None = None
     checked: dict[object, list[CheckResult]] = field(default_factory=dict)
@@ -120,3 +121,39 @@ def using_weights(runner: Runner, path: Path) -> Iterator[Checkpoint]:
     finally:
         model.load_state_dict(before)
         model.train(was_training)
+
+
+@contextmanager
+def claim_work_dir(work_dir: str | Path, resume: bool) -> Iterator[None]:
+    """Refuse a folder that a live run holds, or an earlier one that is not being resumed."""
+    with ExitStack() as stack:
+
+        def take() -> None:
+            stack.enter_context(locked(work_dir))
+            saved = run_checkpoints(work_dir)
+            found = saved or best_checkpoints(work_dir)
+            if found and not (resume and saved):
+                advice = (
+                    "Add --resume to continue it, or"
+                    if saved
+                    else "It has no last checkpoint to resume:"
+                )
+                raise InputError(
+                    f"{work_dir} holds an earlier run ({found[0].name}). "
+                    f"{advice} choose another --work-dir."
+                )
+
+        on_first_rank(take)
+        yield
+
+
+@master_only
+def store_plan(plan: ResolvedRun, loop_notes: dict[str, str]) -> None:
+    """Write ``plan.json``, and the config with its bases filled in, as MMSeg does."""
+    folder = Path(plan.cfg.work_dir)
+    source = Path(plan.cfg.filename or "config.py")
+    output = Output.beside(folder / "plan.json", "plan")
+    output.write(plan.to_json(output.stamp, loop_notes))
+    if not plan.cfg.filename or source.resolve().parent != folder.resolve():
+        output = Output.beside(folder / f"{source.stem}.py", "config")
+        output.write(f"# {output.stamp}\n{plan.cfg.pretty_text}")

@@ -4,9 +4,9 @@ import copy
 import logging
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,42 +14,34 @@ from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import broadcast, master_only
 from mmengine.logging import MessageHub, MMLogger
-from mmengine.runner import EpochBasedTrainLoop, Runner
+from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
 from mmseg.registry import DATASETS, RUNNERS
 from torch import nn
 from torch.utils.data import DataLoader
 
 from mmseg_moe.checkpoint import RESUME, TEST, Checkpoint, LoadPolicy, load, read_checkpoint
-from mmseg_moe.checkpoint.formats import inherited_terms
 from mmseg_moe.checkpoint.pretrained import init_weights_checked, skip_pretrained
 from mmseg_moe.compat.layers import tolerate_lone_values
 from mmseg_moe.compat.workers import protect_workers
-from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.datasets.folder_scan import is_data
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.labelled_folder import share_index
-from mmseg_moe.datasets.provenance import Provenance
-from mmseg_moe.datasets.wrappers import inner_datasets
 from mmseg_moe.evaluation.selection import Selection
-from mmseg_moe.models import FoldExpertsHead
-from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import close_bars, silence
 from mmseg_moe.utils.errors import InputError, building_from_config
 
 from .hooks.checkpoint import write_checkpoint
 from .hooks.interrupt import saving_on_signals
-from .hooks.stages import read_end_of_stage_one
 from .loader_defaults import with_loader_defaults
 from .loops.resumable_loop import loop_notes
 from .process_group import on_first_rank, wrap_for_cpu
-from .records import after_training, inherited_from, samples_of, select_for, with_validation
-from .resolve import STARTS, has_blind_experts, is_cross_validated, resolve
+from .records import RunRecords
+from .resolve import STARTS, resolve
 from .resume import ResumeState, advance_schedulers, restore_optimizer
-from .run_state import ResolvedRun, read_once, state_of, unwrap_model
+from .run_state import ResolvedRun, claim_work_dir, read_once, state_of, store_plan, unwrap_model
 from .scoring import ScoringEvaluator, SelectedImages
-from .work_dir import claim_work_dir, store_plan
 
 # Warnings that say nothing about a user's run. The log file has them, with all else.
 _MMENGINE_NOISE = re.compile(
@@ -71,18 +63,9 @@ class _KeepingDataset(dict):
         return copy.deepcopy(dict(self), memo)
 
 
-def _editable(loader: Any) -> Any:
-    """A loader's config is a part of the run's, which is stored as it is."""
-    return copy.deepcopy(loader) if _is_unbuilt(loader) else loader
-
-
-def _is_unbuilt(loader: Any) -> bool:
-    return isinstance(loader, dict) and isinstance(loader["dataset"], dict)
-
-
-def _scoring(loop: Any, selection: Selection, claims: list[int] | None) -> Any:
-    loop.evaluator = ScoringEvaluator(loop.evaluator, loop.dataloader.dataset, selection, claims)
-    return loop
+def _own_copy(loader: Any) -> Any:
+    """A loader's config is a part of the run's, which is stored as it was given."""
+    return copy.deepcopy(_KeepingDataset(loader)) if isinstance(loader, dict) else loader
 
 
 @RUNNERS.register_module()
@@ -153,41 +136,8 @@ class SafeRunner(Runner):
             broadcast(tensor)
 
     @cached_property
-    def _parent(self) -> Checkpoint | None:
-        """The weights that the run's first step starts from, unless they are the config's."""
-        if self.plan.start == "stage_two_from":
-            return read_end_of_stage_one(self.cfg.stage_two_from)
-        return read_checkpoint(self.cfg[self.plan.start]) if self.plan.start else None
-
-    @cached_property
-    def _teacher(self) -> Checkpoint | None:
-        return read_checkpoint(self.cfg.taught_by) if self.cfg.get("taught_by") else None
-
-    @property
-    def _start(self) -> Checkpoint | None:
-        return self.plan.earlier.checkpoint if self.plan.earlier else self._parent
-
-    @cached_property
-    def _seen_at_start(self) -> Provenance:
-        if self.plan.earlier:  # a resumed run is the same run, and no parent
-            return Provenance.from_meta(self.plan.earlier.meta)
-        return inherited_from(self._parent, self._teacher)
-
-    def _trained_from(self, before: Provenance) -> Provenance:
-        train = read_once(self, self.train_dataloader.dataset)
-        return after_training(before, train, has_teacher=bool(self.cfg.get("taught_by")))
-
-    @cached_property
-    def _provenance(self) -> Provenance:
-        """What the weights that this run saves have seen. The first process alone needs it."""
-        record = self._trained_from(self._seen_at_start)
-        return record if has_blind_experts(self.cfg) else record.without_blind_folds()
-
-    def _store_lineage(self) -> None:
-        parents = [self._start] if self.plan.earlier else [self._parent, self._teacher]
-        meta = state_of(self).checkpoint_meta
-        meta["inherited_terms"] = inherited_terms(list(filter(None, parents)))
-        meta.update(on_first_rank(lambda: self._provenance.to_meta()))
+    def records(self) -> RunRecords:
+        return RunRecords(self)
 
     def load_or_resume(self) -> None:
         if self._has_loaded:
@@ -196,16 +146,17 @@ class SafeRunner(Runner):
             if self._load_from:
                 self.load_checkpoint(self._load_from)
             return
-        self._store_lineage()
-        if self._start is not None:
+        state_of(self).checkpoint_meta.update(on_first_rank(self.records.checkpoint_meta))
+        start = self.plan.earlier.checkpoint if self.plan.earlier else self.records.parent
+        if start is not None:
             if self.plan.earlier:
-                self._load(self._start, RESUME)
-                self._resume_from(self._start.content)
+                self._load(start, RESUME)
+                self._resume_from(start.content)
             else:
-                self._load(self._start, STARTS[str(self.plan.start)])
+                self._load(start, STARTS[str(self.plan.start)])
                 self.train_loop._iter = self.plan.first_step
                 advance_schedulers(self)
-            self._start.content = {"meta": self._start.meta}  # the tensors are not needed again
+            start.content = {"meta": start.meta}  # the tensors are not needed again
         self._has_loaded = True
 
     def _load(self, checkpoint: Checkpoint, policy: LoadPolicy) -> None:
@@ -247,10 +198,9 @@ class SafeRunner(Runner):
 
     @building_from_config()
     def build_train_loop(self, loop: Any) -> Any:
-        self._train_dataloader = _editable(self._train_dataloader)
-        self._val_dataloader = _editable(self._val_dataloader)
-        loaders = [self._train_dataloader, self._val_dataloader]
-        self.index = share_index(loaders, self._seen_at_start, self.index)
+        loaders = [*map(_own_copy, (self._train_dataloader, self._val_dataloader))]
+        self.index = share_index(loaders, self.records.at_start, self.index)
+        self._train_dataloader, self._val_dataloader = loaders
         if isinstance(self._train_dataloader, dict) and "batch_size" in self._train_dataloader:
             share, rest = divmod(self.plan.total_batch, self.world_size)
             size = share + 1 if self.rank < rest else share
@@ -258,96 +208,48 @@ class SafeRunner(Runner):
         self._train_dataloader = with_loader_defaults(self._train_dataloader, training=True)
         return super().build_train_loop(loop)
 
-    def _validation_chooses(self) -> bool:
-        """Whether there are several validations, of which the best is kept."""
-        loop = self.train_loop
-        length = loop.max_epochs if isinstance(loop, EpochBasedTrainLoop) else loop.max_iters
-        saving = self.cfg.default_hooks.get("checkpoint")
-        keeps_best = bool(saving and saving.get("save_best", "auto"))
-        is_in_folds = bool(self.index and self.index.folds)  # then the last is kept
-        return (
-            keeps_best and not is_in_folds and bool(loop.val_interval < length or self.plan.earlier)
-        )
-
-    def _select_for_validation(self, dataset: Any, most: int | None) -> tuple[Selection, str]:
-        """Return the selection, and a digest of all that its score depends on in the data."""
-        val = read_once(self, dataset)
-        record = self._provenance = with_validation(
-            self._provenance, val, self._validation_chooses()
-        )
-        blind_parts = FOLDS if has_blind_experts(self.cfg) else 0
-        if is_cross_validated(self.cfg):  # its runs start from the parents, on a resume too
-            record = self._trained_from(
-                inherited_from(self._parent, self._teacher).without_blind_folds()
-            )
-            blind_parts = self.cfg.val_cfg.get("runs", FOLDS)
-        selection = select_for(
-            val,
-            record,
-            read_once(self, self.train_dataloader.dataset),
-            blind_parts=blind_parts,
-            trusts_labels=bool(self.cfg.get("grow_from")),
-            most=most,
-        )
-        contents = [(stats.digest, stats.label_digest) for stats in samples_of(val)]
-        outcome = list(selection.folds.values()), selection.is_flattered, selection.caveats
-        return selection, text_digest(contents, [result.pixels for result in val], outcome)
-
-    @building_from_config()
-    def build_val_loop(self, loop: Any) -> Any:
-        loader = self._val_dataloader
+    def _scoring_loop(self, build: Callable[[], Any], split: str, choose: Callable | None) -> Any:
+        """Build a loop over the images that ``choose`` selects, with a ``ScoringEvaluator``."""
+        loader = getattr(self, f"_{split}_dataloader")
         selection = Selection()
-        if self._training and _is_unbuilt(loader):
+        if choose and isinstance(loader, dict) and isinstance(loader["dataset"], dict):
             settings = dict(loader["dataset"])
             most = settings.pop("most", None) if "index" in settings else None
             dataset = DATASETS.build(settings)
-            selection, state_of(self).val_digest = on_first_rank(
-                lambda: self._select_for_validation(dataset, most)
-            )
-            self._val_dataloader = {**loader, "dataset": self._selected(dataset, selection)}
-        head = self.cfg.model.get("decode_head", {})
-        claims = head.get("claims") if self.cfg.get("grow_from") else None
-        return _scoring(super().build_val_loop(loop), selection, claims)
+            selection = on_first_rank(lambda: choose(read_once(self, dataset), most))
+            state_of(self).data_notes += selection.notes()
+            if selection.left_out or selection.is_out_of_fold or getattr(dataset, "folds", None):
+                dataset = SelectedImages(dataset, selection)
+            setattr(self, f"_{split}_dataloader", {**loader, "dataset": dataset})
+        loop = build()
+        claims = (
+            self.cfg.model.get("module", self.cfg.model).decode_head.claims
+            if self.cfg.get("grow_from")
+            else None
+        )
+        loop.evaluator = ScoringEvaluator(
+            loop.evaluator, loop.dataloader.dataset, selection, claims
+        )
+        return loop
+
+    @building_from_config()
+    def build_val_loop(self, loop: Any) -> Any:
+        choose = self.records.select_for_validation if self._training else None
+        return self._scoring_loop(partial(super().build_val_loop, loop), "val", choose)
 
     @building_from_config()
     def build_test_loop(self, loop: Any) -> Any:
-        selection = Selection()
-        if not self._training and _is_unbuilt(self._test_dataloader):
-            loader = copy.deepcopy(self._test_dataloader)
-            meta = getattr(self.model, "meta", {})  # an exported graph holds its own
-            record = Provenance.from_meta(
-                read_checkpoint(self._load_from).meta if self._load_from else meta
-            )
-            state_of(self).tested = record
+        choose = None
+        if not self._training:
+            self._test_dataloader = _own_copy(self._test_dataloader)
             # A further folder may correct the labels that are scored.
             trained = copy.deepcopy(list(dataset_configs(self.cfg, ("train",))))
             more = [d for d in trained if d.get("split") == "more" and is_data(d["data_root"])]
-            self.index = share_index([loader, *more], record, self.index)
-            dataset = DATASETS.build(loader["dataset"])
-            has_experts = isinstance(
-                getattr(unwrap_model(self), "decode_head", None), FoldExpertsHead
+            self.index = share_index(
+                [self._test_dataloader, *more], self.records.tested, self.index
             )
-            blind_parts = FOLDS if has_experts and "module" not in self.cfg.model else 0
-            selection = on_first_rank(
-                lambda: select_for(
-                    read_once(self, dataset),
-                    record,
-                    [],
-                    blind_parts=blind_parts,
-                    trusts_labels=bool(self.cfg.get("grow_from")),
-                )
-            )
-            self._test_dataloader = {**loader, "dataset": self._selected(dataset, selection)}
-        head = self.cfg.model.get("module", self.cfg.model).get("decode_head", {})
-        claims = head.get("claims") if self.cfg.get("grow_from") else None
-        return _scoring(super().build_test_loop(loop), selection, claims)
-
-    def _selected(self, dataset: Any, selection: Selection) -> Any:
-        state_of(self).data_notes += selection.notes()
-        has_folds = any(getattr(member, "folds", None) for member in inner_datasets(dataset))
-        if selection.left_out or selection.is_out_of_fold or has_folds:
-            return SelectedImages(dataset, selection)
-        return dataset
+            choose = self.records.select_for_test
+        return self._scoring_loop(partial(super().build_test_loop, loop), "test", choose)
 
     build_optim_wrapper = building_from_config()(Runner.build_optim_wrapper)
     build_param_scheduler = building_from_config()(Runner.build_param_scheduler)

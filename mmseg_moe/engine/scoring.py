@@ -13,7 +13,7 @@ from mmseg.structures import SegDataSample
 from torch import nn
 from torch.utils.data import Dataset
 
-from mmseg_moe.datasets.wrappers import describe_split
+from mmseg_moe.datasets.scene_dataset import describe_split
 from mmseg_moe.evaluation import SceneParsingMetric
 from mmseg_moe.evaluation.score import Score, score_images
 from mmseg_moe.evaluation.scored_image import ScoredImage, full_path
@@ -124,6 +124,14 @@ class ScoringEvaluator(Evaluator):
             self.scored, self.selection, classes, figures, scored_on, self.claims
         )
         return {**{k: v for k, v in metrics.items() if k not in figures}, **self.score.figures}
+
+
+def ensure_scoring(loop: Any) -> ScoringEvaluator:
+    """Return a loop's ``ScoringEvaluator``. Under another runner it gets one that selects all."""
+    if not isinstance(loop.evaluator, ScoringEvaluator):
+        unknown = Selection(caveats=["What the model has seen is unknown."])
+        loop.evaluator = ScoringEvaluator(loop.evaluator, loop.dataloader.dataset, unknown)
+    return loop.evaluator
 
 
 @torch.no_grad()

@@ -1,5 +1,3 @@
 """Metrics, and analyses of a model's errors."""
 
 from .metrics import MediationMetric, SceneParsingMetric
-
-__all__ = ["MediationMetric", "SceneParsingMetric"]

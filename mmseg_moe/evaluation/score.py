@@ -12,8 +12,7 @@ from mmseg_moe.utils.console import some
 from mmseg_moe.utils.files import file_digest
 
 from .pixel_counts import mean_iou, per_class
-from .regions import count_regions
-from .scored_image import ScoredImage
+from .scored_image import ScoredImage, count_regions
 from .selection import Selection
 
 RESAMPLES = 1000

@@ -16,16 +16,23 @@ caveat. A model's uncorrected labels count only where there are no others, and t
 called agreement. A public benchmark keeps its published split, unless much of it is seen.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mmseg_moe.datasets.analysis.check import CheckResult
-from mmseg_moe.datasets.analysis.groups import FOLDS, find_groups, in_fewer_than_two
+from mmseg_moe.datasets.analysis.copies import find_copies
+from mmseg_moe.datasets.analysis.groups import find_groups, in_fewer_than_two
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.labelled_folder import evenly_spaced
 from mmseg_moe.datasets.problems import note_about
-from mmseg_moe.datasets.provenance import SHORT_DIGEST, Matches, Provenance, blind_fold
+from mmseg_moe.datasets.provenance import (
+    Matches,
+    Provenance,
+    blind_fold,
+    short_digests,
+)
+from mmseg_moe.utils.cache import text_digest
 
 from .scored_image import full_path
 
@@ -45,6 +52,8 @@ class Selection:
             the whole model.
         groups: Each one's group, over which the interval is drawn.
         left_out: For each other image, why.
+        related: The scored images that resemble seen ones, or share a group with them.
+        digest: It changes whenever the images, their labels or this choice do.
         is_flattered: Whether rule 3 applies.
         is_agreement: Whether the labels are a model's.
         unmeasured: The classes that a blind part cannot have learnt.
@@ -54,6 +63,8 @@ class Selection:
     folds: dict[str, int | None] = field(default_factory=dict)
     groups: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    related: list[str] = field(default_factory=list)
+    digest: str = ""
     is_flattered: bool = False
     is_agreement: bool = False
     unmeasured: list[int] = field(default_factory=list)
@@ -69,123 +80,114 @@ class Selection:
         for reason in (SEEN, MODEL_LABELLED):
             paths = [path for path, why in self.left_out.items() if why == reason]
             notes += note_about(paths, f"image(s) are not scored, since they {reason}")
-        return notes
+        return notes + note_about(self.related, "scored image(s) resemble training images")
+
+
+def samples_of(checked: Sequence[CheckResult]) -> list[SampleStats]:
+    return [stats for result in checked for stats in result.samples]
+
+
+def index_of(checked: Sequence[CheckResult]) -> DatasetIndex | None:
+    return next((result.index for result in checked if result.index), None)
 
 
 def select(
     checked: Sequence[CheckResult],
     provenance: Provenance,
-    *,
+    train: Sequence[CheckResult] = (),
     blind_parts: int = 0,
-    is_benchmark: bool = False,
-    trusts_labels: bool = False,
-    copies: Collection[str] = (),
     most: int | None = None,
+    trusts_labels: bool = False,
 ) -> Selection:
-    """Apply the rules at the top of this file.
+    """Apply the rules at the top of this file. Data that is not images and masks is scored whole.
 
     Args:
         checked: The candidates' data sets.
+        train: The training data, where it is at hand. A confirmed copy of its images is seen too.
         blind_parts: How many fold experts or cross-validation runs can be asked alone.
-        trusts_labels: Take model-labelled files as people's, where the classes that count are.
-        copies: The paths of confirmed copies of training images, which count as seen.
         most: Run only this many images.
+        trusts_labels: Take model-labelled files as people's, as the classes that count are.
     """
-    candidates = [stats for result in checked for stats in result.samples]
-    index = next((result.index for result in checked if result.index), None)
-    left_out = _set_aside(index) if index else {}
+    samples = {full_path(stats.sample.image): stats for stats in samples_of(checked)}
+    if not samples or not all(stats.sample.label for stats in samples.values()):
+        return Selection()
+    index = index_of(checked)
+    is_benchmark = any(result.is_benchmark for result in checked)
+    left_out = {full_path(path): why for path, why in (index.left_out if index else {}).items()}
+    left_out = {path: why for path, why in left_out.items() if path not in samples}
+    candidates = list(samples)
 
-    def keep_only(kept: list[SampleStats], reason: str) -> list[SampleStats]:
-        others = set(map(_path, candidates)) - set(map(_path, kept))
-        left_out.update(dict.fromkeys(sorted(others), reason))
-        return kept
+    def keep_only(kept: list[str], reason: str) -> None:
+        left_out.update(dict.fromkeys(sorted(set(candidates).difference(kept)), reason))
+        candidates[:] = kept
 
-    by_people = [stats for stats in candidates if trusts_labels or not stats.model_labelled]
-    candidates = keep_only(by_people or candidates, MODEL_LABELLED)
+    by_people = [path for path in candidates if trusts_labels or not samples[path].model_labelled]
+    keep_only(by_people or candidates, MODEL_LABELLED)
 
-    matches = dict(zip(map(id, candidates), provenance.match(candidates), strict=True))
-    new = [s for s in candidates if not matches[id(s)].same and s.sample.image not in copies]
-    blind = [s for s in candidates if blind_parts and blind_fold(matches[id(s)].same) is not None]
+    matches = dict(zip(samples, provenance.match(samples.values()), strict=True))
+    new = [path for path in candidates if not matches[path].same]
+    if not (index or is_benchmark):  # an index has left its copies out
+        copies = find_copies([samples[path] for path in new], samples_of(train))
+        new = [path for number, path in enumerate(new) if number not in copies]
     if is_benchmark and len(new) >= (1 - MAX_SEEN_IN_BENCHMARK) * len(candidates):
-        new = candidates
-    candidates = keep_only(new or blind or candidates, SEEN)
-    is_flattered = not (new or blind)
+        new = list(candidates)
+    blind = {}
+    if blind_parts and not new:
+        folds = {path: blind_fold(matches[path].same) for path in candidates}
+        blind = {path: fold for path, fold in folds.items() if fold is not None}
+    keep_only(new or list(blind) or candidates, SEEN)
+    keep_only(evenly_spaced(candidates, most), NO_TIME)
 
-    folds = dict.fromkeys(map(_path, candidates))
-    unmeasured = []
-    if blind and not new:
-        folds = {_path(stats): blind_fold(matches[id(stats)].same) for stats in blind}
-        unmeasured = _unmeasured(checked, folds, blind_parts)
-    candidates = keep_only(evenly_spaced(candidates, most), NO_TIME)
-
-    groups = find_groups(candidates, index.group_names if index else {})
+    scored = [samples[path] for path in candidates]
+    folds = {path: blind.get(path) for path in candidates}
+    groups = find_groups(scored, index.group_names if index else {})
+    related = _related(folds, matches, provenance, index) if new or blind else []
+    labels = {full_path(path): has for result in checked for path, has in result.labels.items()}
+    parts = [(fold % blind_parts, labels.get(path, ())) for path, fold in blind.items()]
+    caveats = _caveats(scored, len(related), provenance)
+    contents = [(stats.digest, stats.label_digest) for stats in scored]
     return Selection(
-        folds={path: folds[path] for path in map(_path, candidates)},
-        groups={_path(candidates[n]): number for number, group in enumerate(groups) for n in group},
+        folds=folds,
+        groups={candidates[n]: number for number, group in enumerate(groups) for n in group},
         left_out=left_out,
-        is_flattered=is_flattered,
+        related=related,
+        digest=text_digest(contents, [r.pixels for r in checked], list(blind.values()), caveats),
+        is_flattered=not (new or blind),
         is_agreement=not by_people,
-        unmeasured=unmeasured,
-        caveats=[] if is_flattered else _caveats(candidates, folds, matches, provenance, index),
+        unmeasured=in_fewer_than_two(parts, len(checked[0].classes)) if blind else [],
+        caveats=caveats,
     )
 
 
-def _path(stats: SampleStats) -> str:
-    return full_path(stats.sample.image)
-
-
-def _set_aside(index: DatasetIndex) -> dict[str, str]:
-    used = {stats.sample.image for stats in index.samples}
-    return {full_path(path): why for path, why in index.left_out.items() if path not in used}
-
-
-def _unmeasured(
-    checked: Sequence[CheckResult], folds: Mapping[str, int | None], parts: int
-) -> list[int]:
-    labels = {full_path(path): has for result in checked for path, has in result.labels.items()}
-    by_part = [((fold or 0) % min(parts, FOLDS), labels[path]) for path, fold in folds.items()]
-    return in_fewer_than_two(by_part, len(checked[0].classes))
-
-
-def _caveats(
-    scored: Sequence[SampleStats],
+def _related(
     folds: Mapping[str, int | None],
-    matches: Mapping[int, Matches],
+    matches: Mapping[str, Matches],
     provenance: Provenance,
     index: DatasetIndex | None,
 ) -> list[str]:
-    """What we cannot rule out, and do not know either."""
+    """The scored images whose predictor has learnt from a look-alike, or from their group."""
+    relatives = {path: list(matches[path].alike) for path in folds}
+    every = index.samples if index else []
+    for group in find_groups(every, index.group_names if index else {}):
+        seen = {i.blind_fold: i for n in group for i in provenance.with_pixels_of(every[n])}
+        for number in group:
+            relatives.get(full_path(every[number].sample.image), []).extend(seen.values())
+    return [
+        path
+        for path, seen in relatives.items()
+        if seen and (folds[path] is None or blind_fold(seen) != folds[path])
+    ]
 
-    def has_learnt(stats: SampleStats, seen: list) -> bool:
-        """Whether the part that predicts this image has learnt from one of ``seen``."""
-        fold = folds[_path(stats)]
-        return bool(seen) and (fold is None or blind_fold(seen) != fold)
 
-    related = {id(stats) for stats in scored if has_learnt(stats, matches[id(stats)].alike)}
-    in_split_groups = 0
-    if index:
-        every = index.samples
-        is_scored = set(map(id, scored))
-        for group in find_groups(every, index.group_names):
-            members = [every[number] for number in group]
-            seen = list(
-                {i.blind_fold: i for s in members for i in provenance.with_pixels_of(s)}.values()
-            )
-            split = [id(s) for s in members if id(s) in is_scored and has_learnt(s, seen)]
-            in_split_groups += len(split)
-            related.difference_update(split)
+def _caveats(scored: Sequence[SampleStats], related: int, provenance: Provenance) -> list[str]:
+    """What may raise the figure, though we do not know that it does."""
     caveats = []
-    if in_split_groups:
-        caveats.append(
-            f"{in_split_groups} scored image(s) resemble training images or share a group with "
-            "them, which may flatter the model."
-        )
     if related:
         caveats.append(
-            f"{len(related)} scored image(s) resemble images that the model has trained on, which "
-            "may flatter it."
+            f"{related} scored image(s) resemble training images or share a group with them, "
+            "which may flatter the model."
         )
-    if any(stats.digest[:SHORT_DIGEST] in provenance.chosen_by for stats in scored):
+    if short_digests(scored) & provenance.chosen_by:
         caveats.append("These images also chose the checkpoint, so new ones may score lower.")
     if not provenance.is_complete:
         caveats.append(

@@ -1,9 +1,13 @@
 """From whatever names a model to a predictor."""
 
+import json
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine import ConfigDict, DefaultScope
 from mmengine.device import get_device
@@ -17,11 +21,50 @@ from mmseg_moe.checkpoint.stored_config import (
     safe_inference_config,
     stored_config,
 )
-from mmseg_moe.inference.class_predictor import ClassPredictor
-from mmseg_moe.inference.predict_files import Model
+from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.models import MediatedClassifier
 from mmseg_moe.utils.config import dataset_configs, read_config, settle_model_config
+from mmseg_moe.utils.console import show, track
 from mmseg_moe.utils.errors import InputError, find_cause, first_line
+from mmseg_moe.utils.outputs import Output
+
+from .file_names import find_inputs
+from .predict_files import Model
+from .predictor import BasePredictor
+from .preprocessing import is_several
+
+
+class ClassPredictor(BasePredictor):
+    """Call it with an image, for each class's probability."""
+
+    @torch.no_grad()
+    def __call__(self, image: Any) -> Any:
+        if is_several(image):
+            return [self(one) for one in image]
+        return self.model.test_step(self.pack(self.read(image)))[0].pred_score.cpu().numpy()
+
+    probabilities = __call__
+
+    def write_results(
+        self, inputs: Sequence[str | Path], out: str | Path, **options: Any
+    ) -> list[str]:
+        if options.get("explain") or options.get("polygons"):
+            raise InputError("--explain and --polygons are for segmentation models")
+        output = Output(Path(out, "predictions.json")).require_free()
+        names, failures = find_inputs(inputs, Path(out))
+        rankings = {}
+        for file in track(names, "Predicting", len(names)):
+            try:
+                scores = self(file)
+            except DataProblem as problem:
+                failures.append(str(problem))
+                continue
+            best = np.argsort(-scores)[:5]
+            rankings[str(file)] = {self.classes[k]: round(float(scores[k]), 4) for k in best}
+        for failure in failures:
+            show(failure, sys.stderr)
+        output.write(json.dumps(rankings, indent=1))
+        return failures
 
 
 def _usable_device(name: str | None) -> torch.device:

@@ -14,7 +14,7 @@ import numpy as np
 from mmseg_moe.datasets.io.masks import count_codes
 from mmseg_moe.utils.files import as_cell, atomic_path
 
-from .prediction import Prediction
+from .predictor import Prediction
 
 
 def _open(path: Path, mode: str) -> IO[str]:

@@ -17,9 +17,8 @@ from mmseg_moe.ops.bf16 import supports_bf16
 from mmseg_moe.utils.console import say
 from mmseg_moe.utils.errors import first_line
 
-from .image_sources import Source
-from .prediction import Prediction
-from .predictor import Predictor
+from .predictor import Prediction, Predictor
+from .preprocessing import Source
 
 LARGE_PIXELS = 2**24  # such an image is the only one in memory
 MANY = 32  # fewer images than this do not repay a trial of bf16

@@ -13,20 +13,3 @@ from .experts import (
 from .explanation import Explanation
 from .mixture import MixtureOfExperts, mix
 from .roles import Role, Roles
-
-__all__ = [
-    "AHFA",
-    "BlockFactory",
-    "DilatedExpert",
-    "Explanation",
-    "Gate",
-    "ImageExpert",
-    "LevelGate",
-    "MixtureOfExperts",
-    "Role",
-    "Roles",
-    "ScoreLayer",
-    "SoftmaxGate",
-    "mix",
-    "plain_block",
-]

@@ -14,23 +14,3 @@ from .decode_heads import (
 )
 from .losses import MixtureOfExpertsLoss, UpsampleCrossEntropyLoss
 from .segmentors import LeanEncoderDecoder, LeanTTAModel
-
-__all__ = [
-    "AHFAHead",
-    "CaffeNet",
-    "DINOv2",
-    "ExplainableHead",
-    "ExtendedHead",
-    "FoldExpertsHead",
-    "LeanEncoderDecoder",
-    "LeanTTAModel",
-    "MediatedClassifier",
-    "MediatedHead",
-    "MixtureOfExpertsLoss",
-    "MoESPHead",
-    "MoESPPlusHead",
-    "SideBySide",
-    "UnlikeExpertsHead",
-    "UpsampleCrossEntropyLoss",
-    "VGG16",
-]

@@ -2,8 +2,8 @@
 
 import getpass
 import hashlib
-import json
 import os
+import pickle
 import sqlite3
 import tempfile
 import time
@@ -79,9 +79,9 @@ def restoring_cache(read: Callable[..., T]) -> Callable[..., T]:
 
 
 def _open_results() -> sqlite3.Connection:
-    table = "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, json TEXT)"
+    table = "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value BLOB)"
     with suppress(sqlite3.Error):  # full, damaged or busy: work them out again
-        results = sqlite3.connect(cache_folder("survey") / "results.sqlite", timeout=5)
+        results = sqlite3.connect(cache_folder("survey") / "pickles.sqlite", timeout=5)
         results.execute("PRAGMA synchronous=OFF")
         results.execute(table)
         return results
@@ -94,7 +94,7 @@ def cached_map(
     """Like ``map``, on several threads, with results that are kept for later commands.
 
     Args:
-        function: It returns what JSON can hold, or else an exception, which is not kept.
+        function: A result that is an exception is not kept.
         key_of: All that an item's result depends on.
     """
     threads = min(MAX_THREADS, available_cores())
@@ -103,12 +103,14 @@ def cached_map(
             batch = items[start : start + BATCH_SIZE]
             keys = [text_digest(key_of(item))[:32] for item in batch]
             known = {}
-            with suppress(sqlite3.Error):
+            with suppress(sqlite3.Error, pickle.UnpicklingError, EOFError):
                 query = f"SELECT * FROM results WHERE key IN ({','.join('?' * len(keys))})"
-                known = {key: json.loads(text) for key, text in results.execute(query, keys)}
+                known = {key: pickle.loads(value) for key, value in results.execute(query, keys)}
             missing = {key: item for key, item in zip(keys, batch, strict=True) if key not in known}
             new = dict(zip(missing, pool.map(function, missing.values()), strict=True))
-            rows = [(key, json.dumps(r)) for key, r in new.items() if not isinstance(r, Exception)]
+            rows = [
+                (key, pickle.dumps(r)) for key, r in new.items() if not isinstance(r, Exception)
+            ]
             with suppress(sqlite3.Error), results:
                 results.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", rows)
             known.update(new)

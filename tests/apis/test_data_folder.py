@@ -43,18 +43,23 @@ def test_a_model_remembers_its_mask_values_and_what_its_ancestor_saw(planned, ca
         save(mask, np.array([0, 2, 1], np.uint8)[np.asarray(Image.open(mask))])
     line = "train data --mask-values 0,2,1 --max-iters 45 --work-dir run --fine-tune"
     assert cli(line, planned / "run") == cli("publish run --out model") == 0
-    assert len(read_checkpoint("model").trained_on) == 10
+    assert len({image.digest for image in load_model("model").provenance.images}) == 10
     capsys.readouterr()
     assert cli("test data model") == 0
     score = read_checkpoint("run").meta["scores"]["mIoU"]
     assert score > 60 and f"mIoU: {score:.2f}" in capsys.readouterr().out
 
 
-def test_our_own_predictions_are_named_as_labels(planned, capsys):
+def test_predictions_that_would_pass_on_the_scored_images_are_left_out(planned, capsys):
     shutil.copytree(planned / "data", "data")
     shutil.rmtree("data/masks/val")
     assert cli("test --out data/masks/val", planned / "data", planned / "run") == 0
-    assert cli("check data") == 0 and "3 label(s) are model-labelled" in capsys.readouterr().out
+    assert cli("check data") == 0
+    assert "3 image(s) are left out, since they are uncorrected" in capsys.readouterr().out
+    for kind, pixels in zip(("images", "masks"), blocks(50), strict=True):
+        save(f"data/{kind}/val/new.png", pixels)
+    assert cli("check data") == 0  # the labeller has not seen this split, so now they train
+    assert "3 label(s) are model-labelled" in capsys.readouterr().out
 
 
 def test_resuming_keeps_the_plan_even_after_a_move(planned, capsys):
@@ -134,9 +139,10 @@ def test_distill_never_shows_the_student_a_validation_image(planned):
     labelled = sorted(Path("student/model_labelled/masks").iterdir())
     assert [path.name[0] for path in labelled] == list("012345")
     assert (np.asarray(Image.open(labelled[0])) == blocks([9, 0])[1]).mean() > 0.85
-    meta = read_checkpoint("student").meta
-    assert len(meta["data_fingerprint"]) == 10 + 6 and meta["scores"]["aAcc"] > 80
-    assert meta["inherited_fingerprint"] == read_checkpoint(planned / "run").trained_on
+    student, teacher = (load_model(run).provenance for run in ("student", planned / "run"))
+    assert len(student.trained_on) == 10 + 6
+    assert teacher.as_parent().images <= student.images
+    assert read_checkpoint("student").meta["scores"]["aAcc"] > 80
 
 
 @pytest.mark.parametrize("gate", ["prediction", "None"])

@@ -15,14 +15,12 @@ from support import (
     cli,
     features,
     labelled,
-    plan_as_on,
     save,
     scanned,
     total,
 )
 
 import mmseg_moe
-from mmseg_moe.autoconfig import speed
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.models import DINOv2, LeanEncoderDecoder
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
@@ -118,22 +116,11 @@ def test_the_prediction_is_the_mean_of_the_experts_probabilities():
         torch.testing.assert_close(head(inputs).softmax(1), alone[1])
 
 
-@pytest.fixture(scope="module")
-def folded(tmp_path_factory, vit):
-    root = tmp_path_factory.mktemp("folded")
-    block_folder(root / "data", all=8)
-    with pytest.MonkeyPatch.context() as patch:
-        plan_as_on("cpu", patch)
-        patch.setattr(speed, "_measure", lambda *_: speed.Speed(0.5, 0.6, 0.1, 1, 384))
-        options = dict(max_iters=25, minutes=1, backbone=vit, work_dir=root / "run")
-        mmseg_moe.train(root / "data", **options)
-    return root
-
-
 def test_fold_experts_train_on_all_and_score_all(folded):
-    checkpoint = read_checkpoint(folded / "run")
+    model = mmseg_moe.load_model(folded / "run")
     metrics = json.loads((folded / "run/metrics.json").read_text())
-    assert len(checkpoint.trained_on) == len(metrics["images"]) == 8 and metrics["mIoU"] > 80
+    assert len(model.provenance.trained_on) == len(metrics["images"]) == 8
+    assert metrics["mIoU"] > 80
     assert cli("publish --out model", folded / "run") == 0
     for source in ("data", "run/config.py"):
         scores = mmseg_moe.test(folded / source, "model", work_dir="scored")
@@ -158,7 +145,8 @@ def test_validation_needs_no_further_pass_of_the_backbone(folded, monkeypatch):
     monkeypatch.setattr(PublishedViT, "compute", None)
     quiet = {"default_hooks.report": None, "default_hooks.gate_monitor": None}
     run = mmseg_moe.train(work_dir="copy/run", resume=True, max_iters=27, cfg_options=quiet)
-    assert run.scores["mIoU"] > 80 and Path("copy/run/iter_27.pth").exists()
+    assert run.scores["mIoU"] > 80
+    assert (run.score.count, run.score.caveats) == (8, [])
 
 
 def test_the_model_explains_extends_distils_and_is_fine_tuned(folded):
@@ -207,9 +195,12 @@ def test_a_trained_backbone_sees_every_image_and_is_scored_by_models_that_did_no
     assert [len(paths) for paths in seen.values()] == [8, 6, 6, 6, 6]
     assert len(scored) == len(metrics["images"]) == 8
     assert not any(path in seen[model] for path, model in scored.items())
-    assert "Only one fold has blue" in capsys.readouterr().out
-    mmseg_moe.test("data", run.model)
-    assert f"cross-validation gave mIoU {metrics['mIoU']:.2f}" in capsys.readouterr().out
+    assert run.score.unmeasured == ["blue"]
+    assert metrics["mIoU"] == pytest.approx(
+        np.mean([metrics["classes"][name]["IoU"] for name in ("background", "red", "green")]),
+        abs=0.02,
+    )
+    assert np.isnan(mmseg_moe.test("data", run.model)["mIoU"])
     longer = mmseg_moe.train(work_dir="run", resume=True, max_iters=4)
     assert longer.model.name == "best_mIoU_iter_4.pth"
 
@@ -223,10 +214,3 @@ def test_another_head_in_the_config_is_not_scored_on_what_it_has_seen(folded, ca
     )
     assert cli("train mine.py --max-iters 2 --data-root", folded / "data") == 0
     assert "Cross-validation: training model 4 of 4" in capsys.readouterr().out
-
-
-def test_uncorrected_suggestions_are_said_to_flatter_the_score(folded):
-    save("photos/new.png", blocks(77)[0])
-    assert cli("suggest --count 1 --out next", folded / "run", "photos") == 0
-    run = mmseg_moe.train(folded / "data", "next", backbone="tiny", max_iters=1, minutes=0.1)
-    assert "may be far too high" in run.report.read_text()

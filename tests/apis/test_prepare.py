@@ -14,8 +14,7 @@ from PIL import Image
 from scipy.io import savemat
 from support import blocks, cli
 
-from mmseg_moe.datasets.prepare import benchmarks
-from mmseg_moe.datasets.prepare.archives import Archive
+from mmseg_moe.datasets.prepare import Archive, benchmarks
 
 
 def encoded(pixels, format):

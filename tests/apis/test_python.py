@@ -10,6 +10,8 @@ from support import block_folder, blocks, cli, save, tiny_config, train
 
 import mmseg_moe
 from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.datasets import index
+from mmseg_moe.datasets.formats import all_formats
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import write_labels
@@ -33,16 +35,19 @@ def test_train_and_test_take_the_commands_options_and_agree():
         mmseg_moe.train("a/config.py", minutes=1)
 
 
-def test_the_data_is_walked_once(monkeypatch):
-    from mmseg_moe.datasets import folder_scan
-
+@pytest.mark.parametrize("counts", [dict(train=4, val=2), dict(all=5)])
+def test_each_folder_is_read_once_and_split_once(counts, monkeypatch):
     calls = []
-    read = folder_scan.read_all_formats
-    monkeypatch.setattr(
-        folder_scan, "read_all_formats", lambda folder: calls.append(1) or read(folder)
-    )
-    quick(block_folder())
-    assert len(calls) == 1
+
+    def count(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: calls.append(name) or real(*args))
+
+    count(all_formats, "read_all_formats")
+    count(index, "deal_folds")
+    more = block_folder("more", all=0, other=2)
+    mmseg_moe.train(block_folder(**counts), more, backbone="tiny", max_iters=1, minutes=0.1)
+    assert (calls.count("read_all_formats"), calls.count("deal_folds")) == (2, "all" in counts)
 
 
 def test_the_best_is_scored_again_when_the_labels_have_changed():
@@ -72,7 +77,8 @@ def test_model_labelled_data_trains_without_validation():
         save(f"data/images/{number}.png", image)
         write_labels(labels, 80 * np.eye(3), Output(f"data/masks/{number}.png", "a model"))
     run = quick()
-    assert run.scores == {} and mmseg_moe.load_model(run.model)(blocks(0)[0]).shape == (56, 56)
+    assert np.isnan(run.scores["mIoU"])
+    assert mmseg_moe.load_model(run.model)(blocks(0)[0]).shape == (56, 56)
     with pytest.raises(InputError, match="no image to score that a person labelled"):
         mmseg_moe.test("data", run.model)
 
@@ -119,3 +125,32 @@ def test_a_disk_that_is_full_at_the_start_is_named(monkeypatch, capsys):
     monkeypatch.setattr(Path, "mkdir", full)
     assert cli("train data --work-dir run") == 1
     assert "run: No space left on device" in capsys.readouterr().err
+
+
+def test_a_crash_is_not_blamed_on_the_input_and_a_traceback_can_be_had(monkeypatch, capsys):
+    def crash(*_, **__):
+        try:
+            raise InputError("A fault of the input")
+        except InputError:
+            return {}["a fault of ours"]
+
+    monkeypatch.setenv("MMSEG_MOE_TRACEBACK", "1")
+    assert cli("check nothing") == 1
+    assert "Traceback" in capsys.readouterr().err
+    monkeypatch.setattr("mmseg_moe.apis.check.make_args", crash)
+    with pytest.raises(KeyError):
+        cli("check nothing")
+
+
+def test_a_tilde_means_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    block_folder("home/data", train=2, val=1)
+    save("home/photos/new.png", blocks(9)[0])
+    quick("~/data", "~/run")
+    mmseg_moe.init("~/data", "~/my.py", backbone="tiny")
+    mmseg_moe.test("~/my.py", "~/run", work_dir="~/scored", out="~/masks")
+    mmseg_moe.suggest("~/run", "~/photos", 1, "~/next")
+    mmseg_moe.compare(["~/run", "~/scored"], out="~/table.csv")
+    mmseg_moe.load_model("~/run").write_results(["~/photos"], "~/out")
+    assert [path.name for path in Path().iterdir()] == ["home"]
+    assert {"masks", "next", "out", "table.csv"} <= {path.name for path in Path("home").iterdir()}

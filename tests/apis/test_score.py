@@ -82,12 +82,12 @@ def test_a_fine_tune_keeps_its_parents_folds_and_the_gain_is_paired(folded, monk
 def test_a_corrected_label_is_scored_by_its_own_folders_values(planned):
     image, labels = blocks([1, 0])
     save("fixed/images/a.png", image)
-    save("fixed/masks/a.png", 0 * labels + 2)
+    save("fixed/masks/a.png", 2 * np.sign(labels))
     Path("fixed/classes.txt").write_text("background\ngreen\nred")
     run = mmseg_moe.train(planned / "data", "fixed", backbone="tiny", **QUICK)
     others = sum((blocks([1, number])[1] == 1).sum() for number in (1, 2))
     assert run.score.count == 3
-    assert run.score.classes["red"]["pixels"] == others + labels.size
+    assert run.score.classes["red"]["pixels"] == others + np.count_nonzero(labels)
     assert len(mmseg_moe.load_model(run.model).provenance.trained_on) == 10
 
 
@@ -98,7 +98,9 @@ def test_a_student_without_a_split_trains_on_every_label_and_leads_with_agreemen
     teacher, student = (mmseg_moe.load_model(model) for model in (folded / "run", run.model))
     held = [f"photos/{name[0]}.png" for name in run.score.images]
     ours, theirs = np.stack(student(held)), np.stack(teacher(held))
-    ious = [((ours == k) & (theirs == k)).sum() / ((ours == k) | (theirs == k)).sum() for k in range(3)]
+    ious = [
+        ((ours == k) & (theirs == k)).sum() / ((ours == k) | (theirs == k)).sum() for k in range(3)
+    ]
     assert math.isnan(run.scores["mIoU"])
     assert run.scores["agreement"] == pytest.approx(100 * np.mean(ious), abs=0.5)
     assert (len(held), len(student.provenance.trained_on)) == (2, 8 + 6)
@@ -111,9 +113,13 @@ def test_an_extension_is_scored_on_its_new_class_alone(planned):
         save(f"blue/masks/{number}.png", (labels == 3).astype(np.uint8))
     run = mmseg_moe.extend(planned / "run", "blue", classes="background,blue", max_iters=12)
     numbers = [int(name[0]) for name in run.score.images]
-    found = np.stack(mmseg_moe.load_model(run.model)([f"blue/images/{n}.png" for n in numbers])) == 3
+    found = (
+        np.stack(mmseg_moe.load_model(run.model)([f"blue/images/{n}.png" for n in numbers])) == 3
+    )
     true = np.stack([blocks([5, number], classes=4)[1] for number in numbers]) == 3
-    assert run.scores["mIoU"] == pytest.approx(100 * (found & true).sum() / (found | true).sum(), abs=1)
+    assert run.scores["mIoU"] == pytest.approx(
+        100 * (found & true).sum() / (found | true).sum(), abs=1
+    )
     assert run.scores["agreement"] == pytest.approx(100 * (~found[~true]).mean(), abs=1)
 
 

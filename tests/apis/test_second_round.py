@@ -21,7 +21,7 @@ from mmseg_moe.autoconfig.more_data import join_classes
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
 from mmseg_moe.inference.polygons import write_labelme
-from mmseg_moe.inference.prediction import Prediction
+from mmseg_moe.inference.predictor import Prediction
 from mmseg_moe.inference.results_table import ResultsTable
 from mmseg_moe.utils.outputs import Output
 
@@ -117,6 +117,8 @@ def test_an_onnx_file_is_scored_and_its_script_needs_no_torch(planned):
         mmseg_moe.test(planned / "data", model)["mIoU"] for model in ("it's.onnx", planned / "run")
     ]
     assert scores[0] == pytest.approx(scores[1], abs=0.1)
+    mmseg_moe.test(planned / "data", "it's.onnx", work_dir="scored")
+    assert json.loads(Path("scored/metrics.json").read_text())["mIoU"] == scores[0]
     photo = save("photo.png", blocks(4)[0])
     imports = run(sys.executable, "-X", "importtime", "it's.py", photo, "mask.png").stderr
     assert " torch" not in imports and " mmseg" not in imports

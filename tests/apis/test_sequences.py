@@ -69,7 +69,9 @@ class Project:
         for kind in (ExplainableHead, ExtendedHead):
             watch_loss(kind, kind.loss)
 
-        def forward(model, inputs, data_samples=None, mode="tensor", real=LeanEncoderDecoder.forward):
+        def forward(
+            model, inputs, data_samples=None, mode="tensor", real=LeanEncoderDecoder.forward
+        ):
             if mode == "loss" and model not in self.models:
                 self.models.append(model)
                 if self.interrupts:
@@ -77,7 +79,9 @@ class Project:
                     signal.raise_signal(signal.SIGINT)
             if mode == "predict":
                 asked = list(getattr(model.decode_head, "_asked", [0]))
-                self.predicted_by.update({photo_of(s.img_path): (model, asked) for s in data_samples})
+                self.predicted_by.update(
+                    {photo_of(s.img_path): (model, asked) for s in data_samples}
+                )
             return real(model, inputs, data_samples, mode)
 
         monkeypatch.setattr(LeanEncoderDecoder, "forward", forward)
@@ -99,7 +103,9 @@ class Project:
         return f"{self.new_folder(size=4)}/images"
 
     def a_run(self, extended_too=True):
-        return self.random.choice([r for r in self.reached if extended_too or r not in self.extended])
+        return self.random.choice(
+            [r for r in self.reached if extended_too or r not in self.extended]
+        )
 
     def everything(self, run):
         return set().union(*self.reached[run])
@@ -141,7 +147,9 @@ class Project:
             mmseg_moe.train(work_dir=run, resume=True)
         saved = self.models[0]  # any others are those of a cross-validation
         self.reached[run] = self.account(saved, own_start, teacher)
-        self.check(run, lambda m: self.reached[run] if m is saved else self.account(m, start, teacher))
+        self.check(
+            run, lambda m: self.reached[run] if m is saved else self.account(m, start, teacher)
+        )
         return run
 
     def train(self, *more):
@@ -226,7 +234,7 @@ COMMANDS = (
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_headline_counts_an_image_that_reached_its_weights(seed, vit, monkeypatch):
     plan_as_on("cpu", monkeypatch)
-    monkeypatch.setattr("mmseg_moe.inference.cost.MAX_PASSES", 1)
+    monkeypatch.setattr("mmseg_moe.apis.compare.MAX_PASSES", 1)
     project = Project(seed, vit, monkeypatch)
     project.train()
     for command in project.random.sample(COMMANDS, 5):

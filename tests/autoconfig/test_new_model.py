@@ -6,7 +6,7 @@ from PIL import Image
 from support import block_folder, blocks, cli, plan_as_on, save, scanned
 
 from mmseg_moe.apis.arguments import load_config
-from mmseg_moe.autoconfig import spare_time, speed
+from mmseg_moe.autoconfig import new_model, speed
 from mmseg_moe.autoconfig.builder import build_config
 from mmseg_moe.autoconfig.model_specs import DINOV2, SPECS, default_spec
 from mmseg_moe.autoconfig.new_model import class_weights, setup_new_model, weight_power
@@ -94,7 +94,7 @@ def slow_machine(monkeypatch):
     monkeypatch.setattr(speed, "_measure", measure)
     monkeypatch.setattr(speed, "REMEMBERED_SECONDS", -1)
     plan_as_on("cpu", monkeypatch)
-    return scanned(resized("data", [(480, 320)] * 40))
+    return scanned(resized("data", [(480, 320)] * 40), folds=None)
 
 
 def test_a_short_budget_takes_smaller_steps_and_still_fits(slow_machine):
@@ -118,7 +118,7 @@ def test_spare_time_buys_sharper_images_or_else_a_larger_backbone(monkeypatch):
 
     small = scanned(resized("small", [(480, 320)] * 10))
     assert choices(small) == ("small", 392)  # it cannot be downloaded
-    monkeypatch.setattr(spare_time, "can_download_base", lambda: True)
+    monkeypatch.setattr(new_model, "can_download_base", lambda: True)
     assert choices(small) == ("base", 392)
     assert choices(small, DINOV2) == choices(small, minutes=1) == ("small", 392)
     assert "--backbone dinov2-small does without" in config_for(small)["reasons"]["Speed"]
@@ -238,7 +238,7 @@ def test_a_gpu_tunes_the_largest_backbone_that_fits(gpu_plan):
 
 
 def test_a_gpus_plan_leaves_time_to_start_and_ends_before_it_memorises(gpu_plan):
-    data = scanned(resized("data", [(480, 320)] * 60))
+    data = scanned(resized("data", [(480, 320)] * 60), folds=None)
     short, long = (gpu_plan(data, minutes) for minutes in (1.5, 60))
     assert 20 < 0.025 * short["train_cfg"]["max_iters"] < 60
     assert "memorise" in long["reasons"]["Budget"] and "memorise" not in short["reasons"]["Budget"]

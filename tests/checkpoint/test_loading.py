@@ -2,6 +2,7 @@
 
 import http.server
 import shutil
+import sys
 import threading
 import zipfile
 from functools import partial
@@ -49,12 +50,11 @@ def test_hub_revisions_and_failures(monkeypatch):
         locate_checkpoint("torchvision://nothing")
 
 
-def test_a_base_in_another_package_loads_or_says_why_not():
+def test_a_base_in_another_package_says_what_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pkg_resources", None)
     Path("my.py").write_text("_base_ = 'mmseg::fcn/fcn_r18-d8_4xb2-80k_cityscapes-512x1024.py'")
-    try:
-        assert read_config("my.py").model.backbone.depth == 18
-    except InputError as error:
-        assert "pkg_resources" in str(error) and "\n" not in str(error)
+    with pytest.raises(InputError, match="a `package::` base needs pkg_resources"):
+        read_config("my.py")
 
 
 def test_fine_tuning_takes_wrapped_keys_and_never_loads_nothing(trained, scenes):

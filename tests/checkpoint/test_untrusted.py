@@ -91,8 +91,8 @@ def test_a_misfit_names_the_keys(checkpoint):
 
 
 def test_a_later_format_and_a_cut_file(checkpoint, trained):
-    assert checkpoint["meta"]["mmseg_moe_format"] == 3
-    checkpoint["meta"]["mmseg_moe_format"] = 4
+    assert checkpoint["meta"]["mmseg_moe_format"] == 4
+    checkpoint["meta"]["mmseg_moe_format"] = 5
     torch.save(checkpoint, "later.pth")
     Path("cut.pth").write_bytes(Path("later.pth").read_bytes()[:5000])
     with pytest.raises(InputError, match="Upgrade mmseg-moe"):

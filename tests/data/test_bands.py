@@ -8,10 +8,10 @@ import pytest
 import tifffile
 from mmseg.apis import MMSegInferencer, inference_model, init_model
 from PIL import Image, ImageOps
-from support import blocks, cli, noise, save
+from support import blocks, cli, noise, read_photo, save
 
 from mmseg_moe import load_model
-from mmseg_moe.datasets.io.images import read_image, read_raster
+from mmseg_moe.datasets.io.images import read_raster
 from mmseg_moe.datasets.io.masks import read_raw_mask
 from mmseg_moe.utils.errors import InputError
 
@@ -55,8 +55,8 @@ def test_orientation_equals_pillows(turn):
     tags[274] = turn
     wanted = np.asarray(ImageOps.exif_transpose(Image.open(save("x.png", noise(), exif=tags))))
     tifffile.imwrite("x.tif", noise()[..., 0], extratags=[(274, "H", 1, turn)])
-    assert (read_image("x.png") == wanted).all() and (
-        read_image("x.tif")[..., 1] == wanted[..., 0]
+    assert (read_photo("x.png") == wanted).all() and (
+        read_photo("x.tif")[..., 1] == wanted[..., 0]
     ).all()
     assert (read_raw_mask("x.tif").codes == wanted[..., 0]).all()
 
@@ -74,8 +74,8 @@ def test_masks_keep_their_stored_values():
 def test_a_picture_held_only_in_alpha_is_named():
     save("x.png", np.dstack([0 * noise(), noise()[..., 0]]))
     with pytest.raises(InputError, match="x.png: its picture is only in its alpha"):
-        read_image("x.png")
-    assert (read_image(save("y.png", np.dstack([noise(), noise()[..., 0]]))) == noise()).all()
+        read_photo("x.png")
+    assert (read_photo(save("y.png", np.dstack([noise(), noise()[..., 0]]))) == noise()).all()
 
 
 def fourth_band(seed):

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from mmseg.registry import DATASETS
 from PIL import Image
-from support import noise, save
+from support import noise, read_photo, save
 
 from mmseg_moe.datasets.analysis.check import check_dataset
 from mmseg_moe.datasets.class_mapping import MaskValues
-from mmseg_moe.datasets.io.images import read_image
 from mmseg_moe.datasets.io.masks import read_raw_mask
 from mmseg_moe.utils.errors import InputError
 
@@ -222,7 +221,7 @@ def test_a_half_turn_is_ambiguous():
 def test_the_size_limit(side):
     Path("big.pgm").write_bytes(f"P5 {side} {side} 255\n".encode())  # a header alone is enough
     with pytest.raises(InputError, match="more than 175 megapixels"):
-        read_image("big.pgm")
+        read_photo("big.pgm")
 
 
 def test_a_clean_result_is_reused_until_a_file_changes(monkeypatch):
@@ -272,5 +271,5 @@ def test_values_with_two_readings_are_not_guessed(found):
 def test_sixteen_bit_ppm_is_no_photo():
     cv2.imwrite("deep.ppm", noise().astype(np.uint16) * 16)
     with pytest.raises(InputError, match="3 bands, 16-bit, and the model expects 8-bit"):
-        read_image("deep.ppm")
-    np.testing.assert_array_equal(read_image(save("plain.ppm", noise())), noise())
+        read_photo("deep.ppm")
+    np.testing.assert_array_equal(read_photo(save("plain.ppm", noise())), noise())

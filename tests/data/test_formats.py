@@ -336,7 +336,7 @@ def test_plain_folders(image, mask):
     save(Path("data", image.format("test", 0)), noise())
     data = scanned("data")
     assert map_classes(data.scan).classes == ["0", "1", "2"] and "named by their values" in str(
-        data.notes
+        data.summary()
     )
     assert len(data.scan.samples) == 4 and len(data.left_out) == 1
     for item in data.scan.samples:

@@ -46,14 +46,20 @@ def test_too_few_subfolders_are_groups_only_when_asked():
     for number in range(12):
         add(f"p{number // 4}/{number}", *blocks(number))
     assert not scanned().group_names
-    assert list(map(len, folds_by(scanned(group_by="folder"), lambda p: p.parent).values())) == [1] * 3
+    assert (
+        list(map(len, folds_by(scanned(group_by="folder"), lambda p: p.parent).values())) == [1] * 3
+    )
 
 
 def test_folders_that_are_named_for_classes_or_that_own_a_class_are_no_groups():
     names = ["background", "red", "green", "blue"]
     for number in range(12):
         add(f"{names[number // 3]}/{number}", *blocks(number, classes=4), root="named")
-        add(f"p{number // 3}/{number}", *blocks(number, classes=4 if number < 3 else 3), root="owned")
+        add(
+            f"p{number // 3}/{number}",
+            *blocks(number, classes=4 if number < 3 else 3),
+            root="owned",
+        )
     Path("named/classes.txt").write_text("\n".join(names))
     assert not scanned("named").group_names
     assert not scanned("owned").group_names
@@ -69,7 +75,9 @@ def test_a_regular_expression_names_groups_in_every_folder():
     assert list(map(len, folds_by(index, lambda path: path.stem[-1]).values())) == [1] * 5
 
 
-@pytest.mark.parametrize(("rule", "cause"), [("folder", "no groups"), ("x", "no groups"), ("(", "regular")])
+@pytest.mark.parametrize(
+    ("rule", "cause"), [("folder", "no groups"), ("x", "no groups"), ("(", "regular")]
+)
 def test_a_rule_that_names_no_group_is_refused(rule, cause):
     with pytest.raises(InputError, match=cause):
         scanned(block_folder(all=4), group_by=rule)
@@ -122,7 +130,13 @@ CHANGES = {
 def test_the_record_knows_an_image_that_was_saved_again(change):
     for number in range(6):
         add(number, *blocks(number, 112))
-        add(number, *CHANGES[change](*blocks(number + 3, 112)), root="again", suffix="jpg", quality=70)
+        add(
+            number,
+            *CHANGES[change](*blocks(number + 3, 112)),
+            root="again",
+            suffix="jpg",
+            quality=70,
+        )
     stored = json.dumps(Provenance.of_training(samples("data"), {}).to_meta())
     matches = Provenance.from_meta(json.loads(stored)).match(samples("again"))
     assert [bool(match.same) for match in matches] == [True] * 3 + [False] * 3

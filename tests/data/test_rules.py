@@ -4,6 +4,7 @@ import json
 import shutil
 import zipfile
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 import cv2
@@ -14,6 +15,7 @@ from mmseg.registry import DATASETS
 from PIL import Image
 from support import block_folder, blocks, cli, save, scanned
 
+import mmseg_moe
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.formats.class_lists import parse_class_list
@@ -85,10 +87,11 @@ def test_a_true_copy_leaves_the_scored_side_unless_its_labels_differ(seed):
     save("data/masks/val/copy.png", labels.resize((side, side), Image.NEAREST))
     save("data/masks/test/copy.png", Image.fromarray(blocks(9)[1]).resize((side, side), 0))
     index = scanned()
-    assert sizes(index) == [5, 2, 3] and "test/copy" in str(index.notes)
+    assert sizes(index) == [5, 2, 3]
+    assert "val/copy" in str(index.summary())
 
 
-def test_a_fixed_camera_holds_out_a_fifth_of_each_series_and_says_that_it_flatters():
+def test_a_fixed_cameras_series_are_cut_into_stretches_and_said_to_flatter():
     rng = np.random.default_rng(0)
     for value, (name, count) in enumerate(dict(good=20, crack=20, scratch=10).items()):
         for number in range(count):
@@ -97,15 +100,18 @@ def test_a_fixed_camera_holds_out_a_fifth_of_each_series_and_says_that_it_flatte
             save(f"data/images/{name}_{number}.png", fixed_camera(rng))
             save(f"data/masks/{name}_{number}.png", labels)
     index = scanned()
-    held = Counter(Path(stats.sample.name).name.split("_")[0] for stats in index.splits["val"])
-    assert held == dict(good=4, crack=4, scratch=2) and "flatter" in str(index.notes)
+    folds = {Path(path).stem: fold for path, fold in index.folds.items()}
+    for name in ("good", "crack"):
+        stretches = groupby(folds[f"{name}_{number}"] for number in range(20))
+        assert [len(list(frames)) for _, frames in stretches] == [5] * 4
+    assert "flatter" in str(mmseg_moe.check("data")["train"][0].index.summary())
 
 
 def test_a_word_in_a_folders_name_makes_no_split():
     for number in range(10):
         for kind, pixels in zip(("images", "masks"), blocks(number), strict=True):
             save(f"data/{kind}/{('test_tubes', 'flasks')[number % 2]}/{number}.png", pixels)
-    assert sizes(scanned()) == [8, 2, 0]
+    assert sizes(scanned()) == [10, 0, 0]
 
 
 def edit_at_random(rng):
@@ -131,7 +137,7 @@ def outcome():
     index = scanned(strict=False)
     class_map = map_classes(index.scan)
     pixels = [class_map.pixels(samples).tolist() for samples in index.splits.values()]
-    return index.file_uses(), class_map, pixels, index.notes, list(map(str, index.problems))
+    return index.file_uses(), class_map, pixels, index.summary(), list(map(str, index.problems))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -163,14 +169,14 @@ def test_check_all_lists_each_fate(capsys):
     assert "spare.png: image, left out, among those that have no labels" in out
 
 
-def test_predictions_only_train_and_move_no_other_image():
-    before = scanned(block_folder(all=25)).sides()
+def test_an_unknown_models_predictions_train_only_beside_the_datas_own_split():
+    before = scanned(block_folder(all=25)).stored_split()
     for number in range(10):
         image, labels = blocks([7, number])
         save(f"data/images/new{number}.png", image)
         write_prediction(f"data/masks/new{number}.png", labels)
-    index = scanned()
-    assert index.sides() == before and sizes(index) == [30, 5, 0]
+    assert (scanned().stored_split(), sizes(scanned())) == (before, [25, 0, 0])
+    assert sizes(scanned(block_folder(all=25, val=2))) == [35, 2, 0]
 
 
 def test_shapes_join_masks_by_name_and_beat_a_models_labels():

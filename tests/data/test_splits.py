@@ -24,8 +24,13 @@ def add(name, image, labels=None, suffix="png"):
     )
 
 
+def folds(seed=0):
+    return {Path(path).stem: fold for path, fold in scanned("data", seed=seed).folds.items()}
+
+
 def sides(seed=0):
-    splits = scanned("data", seed=seed).splits
+    """Where one fold is held out, as `extend` does."""
+    splits = scanned("data", folds=None, seed=seed).splits
     return {Path(f.sample.name).name: side for side, facts in splits.items() for f in facts}
 
 
@@ -43,6 +48,8 @@ def test_copies_of_one_photo_stay_on_one_side(seed):
             families[name] = photo + 100
     found = sides(seed)
     assert len({(family, found[name]) for name, family in families.items()}) == 24
+    dealt = folds(seed)
+    assert len({(family, dealt[name]) for name, family in families.items()}) == 24
     assert 0.1 <= list(found.values()).count("val") / len(found) <= 0.4
 
 
@@ -52,10 +59,11 @@ def test_neighbouring_frames_stay_together(videos):
         wide = scene(video, 256)
         for frame in range(60 // videos):
             add(f"{'abcdef'[video]}_{frame}", wide[:64, 2 * frame : 2 * frame + 64].copy())
-    found = sides()
+    found = folds()
     rows = [[found[f"{'abcdef'[v]}_{f}"] for f in range(60 // videos)] for v in range(videos)]
     changes = sum(a != b for row in rows for a, b in zip(row, row[1:], strict=False))
-    assert changes == (videos == 1) and "val" in found.values()
+    assert changes == (3 if videos == 1 else 0)
+    assert set(found.values()) == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -84,20 +92,18 @@ def test_added_pairs_are_used_and_no_image_changes_sides():
     for photo in range(30):
         add(f"p{photo}", scene(photo))
     assert cli("init data --out my.py --backbone tiny") == 0
+    stored = scanned(folds=None).stored_split()
     with open("my.py", "a") as config:  # as earlier releases wrote it
         for loader in ("train_dataloader", "val_dataloader"):
-            print(
-                f"\n{loader}['dataset'].update(folds=None, sides={scanned().sides()})", file=config
-            )
+            print(f"\n{loader}['dataset'].update(folds=None, **{stored})", file=config)
     before = configured()
     held = next(name for name, side in before.items() if side == "val")
     for photo in range(30, 60):
         add(f"p{photo}", scene(photo))
-    afresh = sides()
     add("again", scene(int(held[1:])))
     after = configured()
     assert len(after) == 61 and before.items() <= after.items() and after["again"] == "val"
-    assert len(before.items() - afresh.items()) <= 3
+    assert 0.15 < list(after.values()).count("val") / len(after) < 0.35
 
 
 def test_a_project_folder_moves():

@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image
 from support import save, scanned
 
+import mmseg_moe
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.utils.errors import InputError
 
@@ -78,7 +79,7 @@ def sizes():
         ({"train": 5, "eval": 3}, [5, 3, 0]),
         ({"train/test_track": 5, "val/train_station": 3}, [5, 3, 0]),
         ({"train/source": 2, "train/target": 3, "val/target": 3}, [5, 3, 0]),
-        ({"val": 2, "test": 4}, [1, 1, 4]),
+        ({"val": 2, "test": 4}, [2, 0, 4]),
     ],
 )
 def test_folders_name_the_splits(folders, expected):
@@ -117,7 +118,8 @@ def test_a_name_alone_removes_no_image():
     moved = np.roll(photo("images/train/3.jpg"), 2, 1)
     save("data/images/val/3_aug1.jpg", moved)
     save("data/masks/val/3_aug1.png", bars(1, 1))
-    assert sizes() == [4, 3, 0] and "val/3_aug1.jpg" in str(read().notes)
+    assert sizes() == [4, 3, 0]
+    assert "val/3_aug1.jpg" in str(mmseg_moe.check("data")["val"][0].notes)
 
 
 def test_files_of_namesakes_go_by_their_own_names():
@@ -150,7 +152,7 @@ def test_leftovers_do_not_hide_the_labels():
 def test_numbers_in_a_class_list(text, names):
     yolo("all", 3)
     write("classes.txt", text)
-    assert map_classes(read()).classes == ["background", *names]
+    assert map_classes(read().scan).classes == ["background", *names]
 
 
 def test_poses_are_refused():
@@ -167,14 +169,15 @@ def test_a_name_that_the_data_has_never_moves_to_another_class():
     with pytest.raises(InputError, match="rename them all in that order"):
         read(classes=["cars", "road"])
     assert (
-        dict(map_classes(read(classes=["bus", "car", "road"])).values)["background"] == "background"
+        dict(map_classes(read(classes=["bus", "car", "road"]).scan).values)["background"]
+        == "background"
     )
 
 
 @pytest.mark.parametrize("middle, classes", [(100, ["0", "100", "255"]), (7, ["0", "7"])])
 def test_255_is_white_beside_greys_and_void_beside_numbers(middle, classes):
     pairs("all", 3, (middle, 255))
-    assert map_classes(read()).classes == classes
+    assert map_classes(read().scan).classes == classes
 
 
 def test_white_objects_tagged_as_no_data_are_a_class():
@@ -183,7 +186,10 @@ def test_white_objects_tagged_as_no_data_are_a_class():
         photo(f"images/{number}.tif")
         tag = 42113, "s", 0, "255", True
         tifffile.imwrite(f"data/masks/{number}.tif", bars(255), extratags=[tag])
-    assert map_classes(read(classes=["ground", "roof"])).values == [(0, "ground"), (255, "roof")]
+    assert map_classes(read(classes=["ground", "roof"]).scan).values == [
+        (0, "ground"),
+        (255, "roof"),
+    ]
 
 
 def test_a_zip_whose_entries_collide_is_refused():
@@ -200,7 +206,7 @@ def test_labels_for_an_absent_image_do_not_go_to_its_namesake(present):
     coco("labels.json", ["second/0.jpg", *(present.replace("1", n) for n in "123")])
     data = scanned("data")
     assert sorted(Path(item.sample.image).stem for item in data.scan.samples) == ["1", "2", "3"]
-    assert any("second/0.jpg" in note for note in data.notes)
+    assert any("second/0.jpg" in note for note in data.summary())
 
 
 def test_stale_folders_still_find_their_images():

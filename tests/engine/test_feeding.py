@@ -21,7 +21,7 @@ from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.test import build_test_runner
 from mmseg_moe.autoconfig import speed
 from mmseg_moe.engine import loader_defaults
-from mmseg_moe.engine.fast_step.padded_batch import as_samples
+from mmseg_moe.engine.fast_step.step import as_samples
 from mmseg_moe.engine.loops import device_crops
 from mmseg_moe.engine.loops.device_crops import DeviceCrops
 from mmseg_moe.engine.runner import build_runner
@@ -43,7 +43,7 @@ from mmseg_moe.utils import machine
 )
 def test_cores_are_the_jobs_share_of_the_machine(monkeypatch, cores, variables, expected):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(machine.joblib, "cpu_count", lambda: cores)
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
     monkeypatch.setattr(os, "environ", variables)
     assert machine.available_cores() == expected
 

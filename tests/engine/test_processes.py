@@ -68,6 +68,19 @@ def test_two_ranks_end_with_equal_weights_and_count_each_image_once(scenes):
     assert len(list(Path("out").iterdir())) == 5
 
 
+STALLS_IN_A_SAVE = """
+import time
+
+def save(content, stream, real=torch.save):
+    if os.path.exists("stall"):
+        open("stalled", "w").close()
+        time.sleep(3600)
+    real(content, stream)
+
+torch.save = save
+"""
+
+
 def test_kill_9_loses_no_work(scenes):
     """``KILLS=20`` gives the full trial. Every other kill lands inside a save."""
     kills, rng = int(os.environ.get("KILLS", 2)), random.Random(0)
@@ -75,7 +88,8 @@ def test_kill_9_loses_no_work(scenes):
     write_config(
         tiny_config(
             scenes, "run", steps, default_hooks__checkpoint=dict(interval=1, max_keep_ckpts=1)
-        )
+        ),
+        STALLS_IN_A_SAVE,
     )
     command = [sys.executable, REPO / "tools/train.py", "config.py"]
     run(*command, "--work-dir", "whole", PYTHONPATH=".", STEPS="expected")
@@ -92,18 +106,22 @@ def test_kill_9_loses_no_work(scenes):
                 assert process.poll() is None
                 time.sleep(0.002)
             if attempt % 2:
-                while not list(Path("run").glob(".iter*.partial*")) and process.poll() is None:
-                    pass
+                Path("stall").touch()  # its next save never ends
+                while not Path("stalled").exists():
+                    assert process.poll() is None
+                    time.sleep(0.002)
             else:
                 time.sleep(rng.uniform(0, 0.03))
             process.send_signal(signal.SIGKILL)
         assert process.wait(300) in (0, -signal.SIGKILL)
+        for flag in Path().glob("stall*"):
+            flag.unlink()
         inside_a_save += bool(list(Path("run").glob(".iter*.partial*")))
         taken = log.read_text().splitlines()
         assert taken == expected[done : done + len(taken)]
         done = read_checkpoint(run_checkpoints("run")[0]).meta["iter"]
         assert done >= json.loads(taken[-1])[0]  # at most the step in flight is lost
-    print(f"{inside_a_save} of {kills} kills landed inside a save")
+    assert inside_a_save >= kills // 2
     assert done == steps and [
         path.name for path in Path("run").glob("*iter_*") if "best" not in path.name
     ] == [f"iter_{steps}.pth"]
@@ -235,5 +253,5 @@ def test_a_file_system_without_locks_does_not_stop_a_run(scenes, monkeypatch):
     def no_locks(file):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr("mmseg_moe.utils.folder_lock._lock", no_locks)
+    monkeypatch.setattr("mmseg_moe.utils.files._lock", no_locks)
     assert train(tiny_config(scenes, "run", 1)).iter == 1

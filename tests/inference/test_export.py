@@ -149,10 +149,11 @@ def test_transformers_take_any_size_or_the_export_says_so(name, monkeypatch):
     model = predictor(head_config("moe", in_channels=width, in_index=3), backbone=backbone)
     said = export.export_onnx(model, "model.onnx")
     assert_same(model, [scene((96, 128))])
+    assert ("any size," in said) == (name not in ("swin", "vit"))
     if "any size," in said:
         assert_same(model, [scene((150, 70))])
     else:
-        assert name != "dinov2" and "only images of 128×96" in said
+        assert "only images of 128×96" in said
         with pytest.raises(InputError, match="takes only images of 128×96"):
             load_model("model.onnx")(scene((150, 70)))
 

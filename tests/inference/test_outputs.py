@@ -18,13 +18,12 @@ from mmseg_moe import load_model
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.inference.polygons import CocoFile, write_labelme
-from mmseg_moe.inference.prediction import Prediction
-from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.inference.predictor import Prediction, Predictor
 from mmseg_moe.ops import banded_logits
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
-from mmseg_moe.visualization import fonts
+from mmseg_moe.visualization import label_maps
 from mmseg_moe.visualization.label_maps import blend, overlay
 
 
@@ -217,8 +216,9 @@ def test_an_overlay_has_a_legend_in_a_font_with_the_letters(monkeypatch):
     picture = overlay(image.copy(), labels, ["sky", "道路", "car"], palette)
     assert (picture[:170] == blend(image, labels, palette)[:170]).all()
     assert all((picture[170:] == colour).all(2).sum() > 50 for colour in palette)
-    text, font = fonts.text_and_font("道路", 1)
-    assert fonts._has_letters(font, text) and text in ("道路", "class 1")
+    assert label_maps.text_and_font("улица", 1)[0] == "улица"
+    monkeypatch.setattr(label_maps, "_installed", list)
+    assert label_maps.text_and_font("道路", 7)[0] == "class 7"
 
 
 def test_a_published_model_has_a_card_and_may_leave_out_its_backbone(
@@ -234,7 +234,12 @@ def test_a_published_model_has_a_card_and_may_leave_out_its_backbone(
 
     shutil.copy(vit / "model.safetensors", "hub.safetensors")
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "hub.safetensors")
-    monkeypatch.setattr("mmseg_moe.deploy.publish.PINNED", {"width": f"me/tiny@{'a' * 40}"})
+    monkeypatch.setattr(
+        "mmseg_moe.deploy.publish.PINNED", dict(tiny=f"me/tiny@{'a' * 40}", other="no")
+    )
+    monkeypatch.setattr(
+        "mmseg_moe.deploy.publish.ARCHS", dict(tiny=dict(width=16), other=dict(width=32))
+    )
     assert cli("publish whole --out thin --without-backbone") == 0
     assert b"vit.encoder" not in Path("thin/model.safetensors").read_bytes()
     assert (load_model("thin", device="cpu")(blocks(1)[0]) == model(blocks(1)[0])).all()

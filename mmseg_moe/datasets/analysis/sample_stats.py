@@ -1,9 +1,8 @@
 """Reading every image and label once. The check, the split and the config work from this."""
 
-import base64
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -62,13 +61,13 @@ class SampleStats:
         return bands + 1 if self.transparency else bands, depth
 
 
-def _thumbnail(grey: np.ndarray, side: int) -> str:
+def _thumbnail(grey: np.ndarray, side: int) -> np.ndarray:
     small = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
     stretched = 255 * (small - small.min()) / max(np.ptp(small), 1e-12)
-    return base64.b64encode(stretched.round().astype(np.uint8).tobytes()).decode()
+    return stretched.round().astype(np.uint8).ravel()
 
 
-def _appearance(raster: Raster) -> tuple[list[list[float]], str]:
+def _appearance(raster: Raster) -> tuple[list[list[float]], np.ndarray]:
     step = max(1, min(raster.pixels.shape[:2]) // 256)
     small = raster.pixels[::step, ::step].astype(np.float32)
     valid = (
@@ -84,7 +83,7 @@ def _appearance(raster: Raster) -> tuple[list[list[float]], str]:
     return ranges, _thumbnail(grey, THUMBNAIL)
 
 
-def _describe_borders(mask: RawMask) -> dict:
+def _add_borders(stats: SampleStats, mask: RawMask) -> None:
     codes = mask.codes
     size = np.array(codes.shape)
     lengths = np.zeros(len(mask.used), np.int64)
@@ -99,42 +98,49 @@ def _describe_borders(mask: RawMask) -> dict:
         sorted(zip(mask.counts.tolist(), lengths.tolist(), strict=True)),
         int((borders**2).sum()),
     )
-    cells = ((borders + size) * 2 * BORDER_MAP // size) @ [4 * BORDER_MAP, 1]
+    # A border on the edge of a cell counts on both sides, so that a mirror image maps alike.
+    scaled = (borders + size) * 2 * BORDER_MAP
+    cells = np.concatenate([scaled // size, (scaled - 1) // size]) @ [4 * BORDER_MAP, 1]
     counts = np.bincount(cells, minlength=(4 * BORDER_MAP) ** 2).reshape(4 * BORDER_MAP, -1)
     blurred = cv2.GaussianBlur(counts.astype(np.float32), (0, 0), 2)
-    return {
-        "outlines": lengths.tolist(),
-        "layout": text_digest(layout)[:12] if len(borders) else "",
-        "border_map": _thumbnail(blurred, BORDER_MAP),
-    }
+    stats.outlines = lengths.tolist()
+    stats.layout = text_digest(layout)[:12] if len(borders) else ""
+    stats.border_map = _thumbnail(blurred, BORDER_MAP)
 
 
 def _digest(pixels: np.ndarray) -> str:
     return hashlib.sha1(np.ascontiguousarray(pixels).data, usedforsecurity=False).hexdigest()[:16]
 
 
-def _label_row(label: Label, size: tuple[int, ...], exif: str) -> dict:
-    mask = label.read(size, exif)
-    require_same_size(size, mask.codes.shape, mask.path)
-    return {
-        "mode": mask.mode,
-        "used": mask.used.tolist(),
-        "counts": mask.counts.tolist(),
-        "numbers": mask.numbers,
-        "colours": mask.colours,
-        "names": mask.names,
-        **_describe_borders(mask),
-        "digest": text_digest(_digest(mask.codes), mask.names or mask.colours)[:16],
-        "model_labelled": label.author() >= Author.MODEL,
-    }
+def _add_label(stats: SampleStats, label: Label) -> None:
+    mask = label.read(stats.size, stats.exif)
+    require_same_size(stats.size, mask.codes.shape, mask.path)
+    _add_borders(stats, mask)
+    stats.label_digest = text_digest(_digest(mask.codes), mask.names or mask.colours)[:16]
+    stats.model_labelled = label.author() >= Author.MODEL
+    stats.mask = replace(mask, codes=np.empty(0))
 
 
-def _read_row(sample: Sample, exif: str) -> dict | SampleProblems:
+def _read(sample: Sample, exif: str) -> SampleStats | SampleProblems:
+    """The result lacks the label's shapes, which may be large, and which the caller has."""
     try:
         stored = read_raster(sample.image)
         raster = align(stored, sample.label, exif)
         raster.as_bands(*raster.kind)
-        label = sample.label and _label_row(sample.label, raster.pixels.shape[:2], exif)
+        ranges, thumbnail = _appearance(raster)
+        stats = SampleStats(
+            sample=sample._replace(label=None),
+            exif=exif,
+            size=raster.pixels.shape[:2],
+            kind=raster.kind,
+            transparency=raster.transparency,
+            orientation=stored.orientation,
+            ranges=ranges,
+            digest=_digest(raster.pixels),
+            thumbnail=thumbnail,
+        )
+        if sample.label:
+            _add_label(stats, sample.label)
     except DataProblem as problem:
         problems = [DataProblem(*problem.args)]  # without the traceback, which holds pixels
         if problem.path == sample.image and isinstance(sample.label, MaskFile):
@@ -143,55 +149,13 @@ def _read_row(sample: Sample, exif: str) -> dict | SampleProblems:
             except DataProblem as second:
                 problems.append(DataProblem(*second.args))
         return SampleProblems(*problems)
-    ranges, thumbnail = _appearance(raster)
-    return {
-        "size": raster.pixels.shape[:2],
-        "kind": raster.kind,
-        "transparency": raster.transparency,
-        "orientation": stored.orientation,
-        "ranges": ranges,
-        "digest": _digest(raster.pixels),
-        "thumbnail": thumbnail,
-        "label": label,
-    }
-
-
-def _from_row(sample: Sample, exif: str, row: dict) -> SampleStats:
-    stats = SampleStats(
-        sample=sample,
-        exif=exif,
-        size=tuple(row["size"]),
-        kind=tuple(row["kind"]),
-        transparency=row["transparency"],
-        orientation=row["orientation"],
-        ranges=row["ranges"],
-        digest=row["digest"],
-        thumbnail=np.frombuffer(base64.b64decode(row["thumbnail"]), np.uint8),
-    )
-    if sample.label is not None:
-        label = row["label"]
-        stats.mask = RawMask(
-            path=sample.label.path,
-            mode=label["mode"],
-            codes=np.empty(0),
-            used=np.array(label["used"]),
-            counts=np.array(label["counts"]),
-            numbers=label["numbers"],
-            colours=[tuple(colour) for colour in label["colours"]],
-            names=label["names"],
-        )
-        stats.outlines = label["outlines"]
-        stats.label_digest = label["digest"]
-        stats.layout = label["layout"]
-        stats.border_map = np.frombuffer(base64.b64decode(label["border_map"]), np.uint8)
-        stats.model_labelled = label["model_labelled"]
     return stats
 
 
 def sample_key(sample: Sample, exif: str) -> tuple:
     """Any change to one of its files, or to how they are read, gives another."""
     label = sample.label and (file_stamp(sample.label.path), sample.label.cache_key)
-    return __version__, exif, file_stamp(sample.image), label
+    return __version__, np.__version__, exif, file_stamp(sample.image), label
 
 
 def read_sample_stats(
@@ -200,10 +164,10 @@ def read_sample_stats(
     """The statistics of each readable sample, and the others' problems."""
     stats = []
     problems: list[DataProblem] = []
-    rows = cached_map(partial(_read_row, exif=exif), samples, partial(sample_key, exif=exif))
+    rows = cached_map(partial(_read, exif=exif), samples, partial(sample_key, exif=exif))
     for sample, row in zip(samples, track(rows, "Reading the data", len(samples)), strict=True):
         if isinstance(row, SampleProblems):
             problems += row.args
         else:
-            stats.append(_from_row(sample, exif, row))
+            stats.append(replace(row, sample=sample))
     return stats, problems

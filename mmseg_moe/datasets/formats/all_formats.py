@@ -8,24 +8,14 @@ from mmseg_moe.utils.errors import InputError
 from ..io.masks import Author, MaskFile
 from ..problems import DataProblem, note_about, raise_problems
 from ..samples import FoundSamples, Sample
-from . import (
-    coco,
-    cvat,
-    label_studio,
-    labelme,
-    mask_folders,
-    nnunet,
-    roboflow,
-    voc,
-    yolo,
-    yolo_masks,
-)
+from . import coco, cvat, label_studio, labelme, mask_folders, yolo
 from .export_folder import ExportFolder, basename, stem
+from .mask_exports import read_nnunet, read_roboflow, read_voc, read_yolo_masks
 from .split_lists import apply_split_lists
 
 # These are ways to pair the same mask files, so only the first that applies is used.
-MASK_FORMATS = (voc, roboflow, yolo_masks, nnunet, mask_folders)
-SHAPE_FORMATS = (coco, cvat, label_studio, labelme, yolo)
+MASK_FORMATS = (read_voc, read_roboflow, read_yolo_masks, read_nnunet, mask_folders.read)
+SHAPE_FORMATS = (coco.read, cvat.read, label_studio.read, labelme.read, yolo.read)
 JSON_FORMATS = ("COCO", "Label Studio", "LabelMe")
 LABEL_SUFFIXES = (".json", ".xml", ".txt")
 UNMATCHED_SHARE = 0.05
@@ -51,7 +41,7 @@ def _run_readers(folder: ExportFolder) -> tuple[list[FoundSamples], list[InputEr
         if has_masks and reader in MASK_FORMATS:
             continue
         try:
-            found = reader.read(folder)
+            found = reader(folder)
         except InputError as error:  # such as boxes in one format, beside polygons in another
             errors.append(error)
             has_masks = True

@@ -14,8 +14,7 @@ from ..io.masks import Author
 from ..samples import FoundSamples
 from .class_lists import IGNORED, clean_name
 from .export_folder import ExportFolder, basename, only_boxes_error, stem
-from .shape_collector import ShapeCollector
-from .shapes import Patch, Shape, Size, box_corners, polygon, vertices
+from .shapes import Patch, Shape, ShapeCollector, Size, box_corners, polygon, vertices
 
 MODEL_LABELLED = "model_labelled"
 

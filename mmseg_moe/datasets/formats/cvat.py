@@ -14,8 +14,17 @@ from mmseg_moe.utils.errors import InputError
 from ..samples import FoundSamples
 from .class_lists import clean_name
 from .export_folder import ExportFolder, only_boxes_error
-from .shape_collector import ShapeCollector
-from .shapes import Patch, Shape, Size, box_corners, ellipse_points, polygon, rotated, vertices
+from .shapes import (
+    Patch,
+    Shape,
+    ShapeCollector,
+    Size,
+    box_corners,
+    ellipse_points,
+    polygon,
+    rotated,
+    vertices,
+)
 from .split_names import SplitNames
 
 TAGS_WITHOUT_AREA = ("polyline", "points", "skeleton")

@@ -14,10 +14,10 @@ from ..problems import note_about
 from ..samples import FoundSamples
 from .class_lists import clean_name
 from .export_folder import ExportFolder, basename, only_boxes_error, stem
-from .shape_collector import ShapeCollector
 from .shapes import (
     Patch,
     Shape,
+    ShapeCollector,
     Size,
     box_corners,
     ellipse_points,

@@ -17,8 +17,7 @@ from ..samples import FoundSamples
 from .class_lists import IGNORED, clean_name, read_class_list
 from .coco import MODEL_LABELLED
 from .export_folder import ExportFolder, basename
-from .shape_collector import ShapeCollector
-from .shapes import Patch, Shape, Size, paste_png, require_near, vertices
+from .shapes import Patch, Shape, ShapeCollector, Size, paste_png, require_near, vertices
 
 # The last two are X-AnyLabeling's.
 POLYGON_TYPES = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")

@@ -9,8 +9,7 @@ from ..samples import FoundSamples
 from .class_lists import FILE_NAMES
 from .data_yaml import class_names, read_settings, stated_splits
 from .export_folder import ExportFolder, basename, only_boxes_error, parents, stem
-from .shape_collector import ShapeCollector
-from .shapes import Shape, box_corners, polygon, vertices
+from .shapes import Shape, ShapeCollector, box_corners, polygon, vertices
 
 
 def _key(name: str) -> tuple:

@@ -14,17 +14,8 @@ IMAGE_SUFFIXES = (
     ".heic", ".heif", ".jxl",
 )  # fmt: skip
 SIDECAR_SUFFIXES = (
-    ".txt",
-    ".json",
-    ".xml",
-    ".csv",
-    ".yaml",
-    ".yml",
-    ".md",
-    ".py",
-    ".cache",
-    ".names",
-)
+    ".txt", ".json", ".xml", ".csv", ".yaml", ".yml", ".md", ".py", ".cache", ".names",
+)  # fmt: skip
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "work_dirs")
 
 

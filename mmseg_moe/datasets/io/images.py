@@ -127,8 +127,3 @@ def read_raster(path: str | Path) -> Raster:
         order = {3: [2, 1, 0], 4: [2, 1, 0, 3]}.get(pixels.shape[2], [0])
         alpha = len(order) == 4 and np.isin(pixels[..., 3], (0, 65535)).mean() > 0.9
         return Raster(str(path), pixels[..., order].copy(), None, bool(alpha), orientation(image))
-
-
-def read_image(path: str | Path) -> np.ndarray:
-    """A photo as upright H×W×3 RGB bytes."""
-    return read_raster(path).turned().as_photo()

@@ -12,7 +12,7 @@ from mmseg_moe.utils.errors import InputError
 from ..io.masks import IGNORE_INDEX, MaskFile
 from ..io.raster import Raster
 from ..samples import read_aligned, require_same_size
-from .fit_scale import Random
+from .resize import Random
 
 OWN_LOADERS = ("LoadSceneImage", "LoadSceneBands")
 KNOWN_LOADERS = (*OWN_LOADERS, "LoadSceneMask", "LoadImageFromFile", "LoadAnnotations")

@@ -7,18 +7,3 @@ from .gate_monitor import GateMonitorHook
 from .guards import CheckpointFitHook, DataCheckHook, FiniteLossHook, SameBuffersHook
 from .report import ReportHook
 from .stages import MediatedPhaseHook, TwoStageHook
-
-__all__ = [
-    "AtomicCheckpointHook",
-    "CheckpointFitHook",
-    "ConsoleHook",
-    "DataCheckHook",
-    "ExpertReportHook",
-    "FiniteLossHook",
-    "GateMonitorHook",
-    "MediatedPhaseHook",
-    "ReportHook",
-    "SameBuffersHook",
-    "SavePredictionsHook",
-    "TwoStageHook",
-]

@@ -3,7 +3,6 @@
 import math
 import re
 from collections import deque
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from mmseg.registry import HOOKS
 from mmseg_moe.checkpoint import FORMAT_VERSION, config_to_json, plain_data, read_checkpoint
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint, broken_keys
 from mmseg_moe.checkpoint.locate import best_checkpoints
-from mmseg_moe.evaluation.score import Score
 from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.errors import InputError
@@ -24,7 +22,7 @@ from mmseg_moe.utils.files import atomic_write, remove_partial_files
 
 from ..process_group import on_first_rank
 from ..run_state import state_of, unwrap_model, using_weights
-from ..scoring import ScoringEvaluator, validate_without_hooks
+from ..scoring import ensure_scoring, validate_without_hooks
 
 HEADLINE_METRICS = ("mIoU", "top1", "mDice", "mFscore")
 
@@ -96,22 +94,11 @@ def _scored_with(runner: Runner) -> str:
     """A digest of all that a score depends on, other than the weights."""
     pipelines = [data.get("pipeline") for data in dataset_configs(runner.cfg, ("val",))]
     settings = [pipelines, runner.cfg.model.get("test_cfg"), runner.cfg.get("val_evaluator")]
-    return text_digest(state_of(runner).val_digest, len(runner.val_dataloader.dataset), settings)[
-        :16
-    ]
+    return text_digest(runner.val_loop.evaluator.selection.digest, settings)[:16]
 
 
-def _score_meta(runner: Runner, metrics: dict) -> dict:
-    score = getattr(runner.val_loop.evaluator, "score", None)
-    if score is None:  # under another runner
-        score = Score({key: float(v) for key, v in metrics.items() if isinstance(v, Real)})
-    return {**score.to_meta(), "scored_with": _scored_with(runner)}
-
-
-def _is_scored_in_folds(runner: Runner) -> bool:
-    """Folds leave no image to choose a checkpoint by, so the last one is kept."""
-    evaluator = runner.val_loop.evaluator
-    return isinstance(evaluator, ScoringEvaluator) and evaluator.selection.is_out_of_fold
+def _score_meta(runner: Runner) -> dict:
+    return {**runner.val_loop.evaluator.score.to_meta(), "scored_with": _scored_with(runner)}
 
 
 def _rank(scores: dict[str, float], key: str) -> float:
@@ -130,7 +117,7 @@ def _current_scores(runner: Runner, path: Path) -> dict[str, float]:
         return meta["scores"]
     with using_weights(runner, path) as checkpoint:
         validate_without_hooks(runner)
-    checkpoint.meta.update(_score_meta(runner, {}))
+    checkpoint.meta.update(_score_meta(runner))
     if is_main_process():
         _save(checkpoint.content, path)
     return checkpoint.meta["scores"]
@@ -165,7 +152,11 @@ class AtomicCheckpointHook(CheckpointHook):
             remove_partial_files(self.out_dir)
         # A resumed run asks the files, which are right whenever the run was killed.
         self._best: dict[str, float] = {}
-        if earlier and runner.val_loop and not _is_scored_in_folds(runner):
+        # Folds leave no image to choose a checkpoint by, so the last one is kept.
+        self._keeps_last = (
+            runner.val_loop and ensure_scoring(runner.val_loop).selection.is_out_of_fold
+        )
+        if earlier and runner.val_loop and not self._keeps_last:
             for path in reversed(on_first_rank(lambda: best_checkpoints(self.out_dir))):
                 scores = _current_scores(runner, path)
                 for key in scores:
@@ -213,11 +204,11 @@ class AtomicCheckpointHook(CheckpointHook):
             else:
                 return
         step = runner.epoch if self.by_epoch else runner.iter
-        meta = {"epoch": runner.epoch, "iter": runner.iter, **_score_meta(runner, metrics)}
+        meta = {"epoch": runner.epoch, "iter": runner.iter, **_score_meta(runner)}
         for key in self.key_indicators:
             score = _rank(meta["scores"], key)
             is_worse = key in self._best and self.is_better_than[key](self._best[key], score)
-            if is_worse and not _is_scored_in_folds(runner):
+            if is_worse and not self._keeps_last:
                 continue
             self._best[key] = score
             files = self._saved(_best_prefix(key))

@@ -12,9 +12,9 @@ from mmseg.registry import HOOKS
 
 from mmseg_moe.datasets import LabelledFolder
 from mmseg_moe.datasets.samples import read_aligned
-from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.datasets.scene_dataset import inner_datasets
 from mmseg_moe.evaluation.expert_report import ExpertReport
-from mmseg_moe.evaluation.prediction_folder import PredictionFolder
+from mmseg_moe.evaluation.metrics import PredictionFolder
 from mmseg_moe.models import ExplainableHead
 from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.utils.console import say
@@ -47,7 +47,7 @@ class SavePredictionsHook(Hook):
             folders = [os.path.dirname(path) for path in self._items]
         root = Path(os.path.commonpath([*map(os.path.abspath, folders)]))
         for_server = any(getattr(m, "format_only", False) for m in runner.test_evaluator.metrics)
-        mark = state_of(runner).tested.file_mark()
+        mark = runner.records.tested.file_mark() if state_of(runner).plan else ""
         self._labels = self._overlays = None
         if self.label_dir:
             self._labels = PredictionFolder(

@@ -14,12 +14,11 @@ from mmseg.registry import HOOKS
 
 from mmseg_moe.checkpoint.locate import best_checkpoints
 from mmseg_moe.evaluation.score import Score
-from mmseg_moe.evaluation.selection import Selection
 from mmseg_moe.utils.outputs import Output
 
 from ..loops.resumable_loop import LossReaderHook
 from ..run_state import state_of, unwrap_model, using_weights
-from ..scoring import ScoringEvaluator, validate_without_hooks
+from ..scoring import ScoringEvaluator, ensure_scoring, validate_without_hooks
 from .console import finite_loss, plan_rows
 
 CURVE_POINTS = 200
@@ -38,10 +37,9 @@ class ReportHook(LossReaderHook):
         state = state_of(runner)
         self.history = state.resumed_meta.get("history") or {"loss": [], "mIoU": []}
         state.checkpoint_meta["history"] = self.history
-        for loop in (runner._val_loop, runner._test_loop):  # another runner selects nothing
-            if isinstance(loop, BaseLoop) and not isinstance(loop.evaluator, ScoringEvaluator):
-                unknown = Selection(caveats=["What the model has seen is unknown."])
-                loop.evaluator = ScoringEvaluator(loop.evaluator, loop.dataloader.dataset, unknown)
+        for loop in (runner._val_loop, runner._test_loop):
+            if isinstance(loop, BaseLoop):
+                ensure_scoring(loop)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: dict | None = None

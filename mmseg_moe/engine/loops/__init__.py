@@ -5,12 +5,3 @@ from .cross_validation_loop import CrossValidationLoop
 from .fast_loop import FastTrainLoop
 from .resumable_loop import ResumableTrainLoop
 from .stored_feature_loop import StoredFeatureLoop
-
-__all__ = [
-    "BatchedTestLoop",
-    "BatchedValLoop",
-    "CrossValidationLoop",
-    "FastTrainLoop",
-    "ResumableTrainLoop",
-    "StoredFeatureLoop",
-]

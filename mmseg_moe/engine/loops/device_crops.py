@@ -19,9 +19,8 @@ from torch.utils.data import DataLoader
 
 from mmseg_moe.datasets import FitScale, Relight
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX, count_codes
-from mmseg_moe.datasets.transforms.fit_scale import corner_around
-from mmseg_moe.datasets.transforms.resize import resize_image, resize_labels
-from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.datasets.scene_dataset import inner_datasets
+from mmseg_moe.datasets.transforms.resize import corner_around, resize_image, resize_labels
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import track
 from mmseg_moe.utils.machine import available_cores

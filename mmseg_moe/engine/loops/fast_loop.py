@@ -13,8 +13,7 @@ from torch import nn
 from mmseg_moe.utils.console import say
 
 from ..fast_step.check import find_obstacle
-from ..fast_step.compiled_blocks import compilable_blocks
-from ..fast_step.cuda_graph import CannotCapture
+from ..fast_step.cuda_graph import CannotCapture, compilable_blocks
 from ..fast_step.step import FastStep
 from ..optimizers.fast_optim_wrapper import can_fuse, fused_groups, prepare_state_for_fusing
 from ..run_state import unwrap_model

@@ -21,8 +21,8 @@ from torch import Tensor
 from mmseg_moe.checkpoint.formats import state_digest
 from mmseg_moe.datasets import Relight
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX, count_codes
-from mmseg_moe.datasets.transforms.fit_scale import place_on_class
-from mmseg_moe.datasets.wrappers import inner_datasets
+from mmseg_moe.datasets.scene_dataset import inner_datasets
+from mmseg_moe.datasets.transforms.resize import place_on_class
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.ops.bf16 import bf16_autocast

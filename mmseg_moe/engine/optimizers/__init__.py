@@ -2,5 +2,3 @@
 
 from .fast_optim_wrapper import FastOptimWrapper
 from .muon import MuonAdamW
-
-__all__ = ["FastOptimWrapper", "MuonAdamW"]

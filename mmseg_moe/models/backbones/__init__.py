@@ -4,5 +4,3 @@ from .caffenet import CaffeNet
 from .dinov2 import DINOv2
 from .side_by_side import SideBySide
 from .vgg import VGG16, VGGClassifierInit
-
-__all__ = ["CaffeNet", "DINOv2", "SideBySide", "VGG16", "VGGClassifierInit"]

@@ -6,14 +6,3 @@ from .mediated import MediatedHead
 from .moe_sp import MoESPHead
 from .moe_sp_plus import MoESPPlusHead
 from .unlike_experts import UnlikeExpertsHead
-
-__all__ = [
-    "AHFAHead",
-    "ExplainableHead",
-    "ExtendedHead",
-    "FoldExpertsHead",
-    "MediatedHead",
-    "MoESPHead",
-    "MoESPPlusHead",
-    "UnlikeExpertsHead",
-]

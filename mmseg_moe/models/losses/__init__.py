@@ -1,4 +1,2 @@
 from .mixture_of_experts import MixtureOfExpertsLoss
-from .upsample_cross_entropy import UpsampleCrossEntropyLoss
-
-__all__ = ["MixtureOfExpertsLoss", "UpsampleCrossEntropyLoss"]
+from .terms import UpsampleCrossEntropyLoss

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from mmseg_moe.utils.errors import InputError
 
-from .terms import Term, compute_terms, two_class_logits
-from .upsample_cross_entropy import UpsampleCrossEntropyLoss
+from .terms import Term, UpsampleCrossEntropyLoss, compute_terms, two_class_logits
 
 
 def _is_plain_cross_entropy(loss: nn.Module) -> bool:

@@ -6,8 +6,7 @@ from torch import Tensor, nn
 
 from mmseg_moe.layers import Explanation
 
-from .terms import Term
-from .upsample_cross_entropy import UpsampleCrossEntropyLoss
+from .terms import Term, UpsampleCrossEntropyLoss
 
 MODES = ("independent", "gated", "competitive")
 

@@ -1,5 +1,3 @@
 """Subclasses of MMSeg's segmentor and of its test-time augmentation."""
 
 from .lean_encoder_decoder import LeanEncoderDecoder, LeanTTAModel
-
-__all__ = ["LeanEncoderDecoder", "LeanTTAModel"]

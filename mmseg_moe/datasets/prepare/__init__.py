@@ -1,1 +1,0 @@
-"""Downloading public data sets, and putting them in the layouts that the configs expect."""
