@@ -23,6 +23,7 @@ from .analysis.sample_stats import SampleStats
 SHORT_DIGEST = 8  # the digits that formats 2 and 3, and model-labelled files, keep of a digest
 SKETCH_BITS = 128
 MAX_DIFFERING_BITS = 10  # that is a correlation of about 0.97
+MAX_DIFFERING_WITH_LABELS = 22  # a sketch is noisy, and equal labels confirm a weaker likeness
 MAX_ALIKE = 8  # a fixed camera's frames all look alike
 MAX_IN_A_FILE = 2000  # images; a longer list would outweigh the mask that carries it
 _FILE_MARK = "mmseg-moe-seen:"
@@ -168,10 +169,11 @@ class Provenance:
         layouts = np.array([image.layout for image in sketched], str)
         for stats in samples:
             agreement = ((2 * _sketches(stats.thumbnail).astype(np.float32) - 1) @ signs).max(0)
-            near = np.flatnonzero(agreement >= SKETCH_BITS - 2 * MAX_DIFFERING_BITS)
-            near = near[np.lexsort((-agreement[near], layouts[near] != stats.layout))]
-            alike = [sketched[number] for number in near[:MAX_ALIKE]]
-            same = [image for image in alike if image.has_labels_of(stats)]
+            differing = (SKETCH_BITS - agreement) / 2
+            near = np.flatnonzero(differing <= MAX_DIFFERING_WITH_LABELS)
+            near = near[np.lexsort((differing[near], layouts[near] != stats.layout))][:MAX_ALIKE]
+            same = [sketched[n] for n in near if sketched[n].has_labels_of(stats)]
+            alike = [sketched[n] for n in near if differing[n] <= MAX_DIFFERING_BITS]
             yield Matches(self.with_pixels_of(stats) + same, alike)
 
     def to_meta(self) -> dict:

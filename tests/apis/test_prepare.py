@@ -14,7 +14,8 @@ from PIL import Image
 from scipy.io import savemat
 from support import blocks, cli
 
-from mmseg_moe.datasets.prepare import Archive, benchmarks
+from mmseg_moe.datasets import prepare as benchmarks
+from mmseg_moe.datasets.prepare import Archive
 
 
 def encoded(pixels, format):

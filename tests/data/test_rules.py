@@ -202,7 +202,7 @@ def test_mostly_empty_labels_are_asked_about_but_a_stored_config_keeps_its_meani
     dataset = load_config("my.py").train_dataloader.dataset
     assert len(DATASETS.build(dataset)) == 4
     del dataset["empty"], dataset["folds"]
-    assert len(DATASETS.build(dataset)) == 8
+    assert sum(len(DATASETS.build({**dataset, "split": s})) for s in ("train", "val")) == 10
 
 
 @pytest.mark.parametrize(
