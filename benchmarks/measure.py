@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from mmseg_moe.ops.bf16 import supports_bf16
+from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.utils.machine import synchronize
 
 

@@ -21,7 +21,7 @@ from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.transforms.resize import resize_labels
 from mmseg_moe.evaluation.pixel_counts import count_pixels, summary
 from mmseg_moe.layers import SoftmaxGate
-from mmseg_moe.ops.bf16 import bf16_autocast
+from mmseg_moe.ops.arithmetic import bf16_autocast
 
 from .data_sets import data_folder, indexed, labelled
 from .record import Record, fill_in, markdown

@@ -18,7 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.compat.layers import protect_dilated_depthwise
 from mmseg_moe.ops import upsample_cross_entropy
-from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
+from mmseg_moe.ops.arithmetic import bf16_autocast, supports_bf16
 
 from .measure import hardware, peak_megabytes, seconds
 from .record import markdown

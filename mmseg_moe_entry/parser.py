@@ -79,6 +79,9 @@ def _planning_arguments(parser: ArgumentParser, minutes: int, backbone: str | No
             "name or folder"
         )
         parser.add_argument("--backbone", metavar="NAME", help=f"{kinds}; by default {backbone}")
+        parser.add_argument(
+            "--fps", type=float, metavar="N", help="predict this many images a second, here"
+        )
 
 
 def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
@@ -97,6 +100,15 @@ def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
             "--resume", action="store_true", help="continue the work directory's run"
         )
         parser.add_argument("--amp", action="store_true", help="bf16, or fp16 on an older GPU")
+
+
+def _detail(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--detail",
+        type=float,
+        metavar="SHARE",
+        help="how much of each image DINOv2 sees at full size, from 0 to 1; by default the model's",
+    )
 
 
 def _more_data(parser: ArgumentParser) -> None:
@@ -135,6 +147,7 @@ def _training_commands(add: AddCommand) -> None:
     parser.add_argument("model", help=MODEL)
     _reading_arguments(parser)
     _run_arguments(parser, training=False)
+    _detail(parser)
     parser.add_argument("--tta", action="store_true", help="test at several scales, and flipped")
     parser.add_argument("--out", metavar="DIR", help="save label maps here")
     parser.add_argument("--show-dir", metavar="DIR", help="save overlays here")
@@ -171,6 +184,7 @@ def _model_commands(add: AddCommand) -> None:
         parser.add_argument("model", help=MODEL)
         parser.add_argument("--out", required=True, metavar=out, help="where to write")
         parser.add_argument("--config", help="use this config in place of the one in the model")
+        _detail(parser)
         return parser
 
     parser = with_model("predict", "Write masks and overlays for images, folders or videos.", "DIR")
@@ -179,7 +193,7 @@ def _model_commands(add: AddCommand) -> None:
         "--polygons", choices=["coco", "labelme"], help="write shapes to correct, too"
     )
     parser.add_argument("--explain", action="store_true", help="draw the weight maps too")
-    parser.add_argument("--exact", action="store_true", help="keep to fp32, however many images")
+    parser.add_argument("--exact", action="store_true", help="keep to fp32")
     parser.add_argument("--device", help="such as cpu or cuda:1")
 
     parser = add("suggest", "Pick unlike photos to label next, with outlines to correct.")

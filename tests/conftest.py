@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -21,6 +22,10 @@ from mmseg_moe.autoconfig import new_model, speed
 from mmseg_moe.datasets.synthetic import write_scenes
 
 FIXED_SPEED = speed.Speed(0.06, 0.15, 0.02, 0.04, 384)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # mmengine collects garbage for each data set, and need not search the imports
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -45,6 +45,7 @@ class RunArgs:
     data_options: DataOptions = field(default_factory=DataOptions)
     minutes: float | None = None
     backbone: str | None = None
+    fps: float | None = None
     data_root: str | None = None
     max_iters: int | None = None
     amp: bool = False
@@ -58,7 +59,8 @@ class RunArgs:
 
     def planning_options(self) -> dict[str, str]:
         """Those that only a data folder takes, by their names on the command line."""
-        values = {**vars(self.data_options), "minutes": self.minutes, "backbone": self.backbone}
+        planning = {"minutes": self.minutes, "backbone": self.backbone, "fps": self.fps}
+        values = {**vars(self.data_options), **planning}
         return {
             f"--{key.replace('_', '-')}": repr(value)
             for key, value in values.items()
@@ -147,11 +149,11 @@ def make_args(source: PathLike | None, **options: Any) -> RunArgs:
     for_data = {
         key.name: options.pop(key.name) for key in fields(DataOptions) if key.name in options
     }
+    for key in options.keys() & {"minutes", "fps"}:
+        if not 0 < options[key] < 1e6:
+            raise InputError(f"--{key} must be more than 0, got {options[key]}")
+        options[key] = float(options[key])
     args = RunArgs(data_options=_data_options(for_data), **options)
-    if args.minutes is not None:
-        if not 0 < args.minutes < 1e6:
-            raise InputError(f"--minutes must be more than 0, got {args.minutes}")
-        args = replace(args, minutes=float(args.minutes))
     for folder in args.more_data:
         if not (is_data(folder) and source and is_data(source)):
             raise InputError(

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mmseg_moe.autoconfig.builder import build_config, concatenated, model_reference
-from mmseg_moe.autoconfig.model_specs import spec_named
+from mmseg_moe.autoconfig.model_specs import default_spec, spec_named
 from mmseg_moe.autoconfig.new_model import setup_new_model
 from mmseg_moe.autoconfig.scoring_config import stored_parts, values_for
 from mmseg_moe.checkpoint import read_checkpoint
@@ -101,6 +101,7 @@ def distill(
     *,
     minutes: float | None = None,
     backbone: PathLike | None = None,
+    fps: float | None = None,
     work_dir: PathLike | None = None,
     max_iters: int | None = None,
     resume: bool = False,
@@ -141,6 +142,8 @@ def _plan_student(model: str, places: Sequence[str], args: RunArgs) -> tuple[dic
     start = time.monotonic()
     minutes = args.minutes or DEFAULT_MINUTES
     spec = spec_named(args.backbone or "r18-fast")
+    if args.fps and not args.backbone:
+        spec = replace(default_spec(), may_grow=False)
     checkpoint = read_checkpoint(model)
     stored_parts(checkpoint)
     teacher = load_model(model)
@@ -161,7 +164,13 @@ def _plan_student(model: str, places: Sequence[str], args: RunArgs) -> tuple[dic
 
     left = max(round(minutes - (time.monotonic() - start) / 60, 1), minutes / 2)
     setup = setup_new_model(
-        index, class_map, spec, left, scaling=teacher.band_scaling, extra_images=len(taught)
+        index,
+        class_map,
+        spec,
+        left,
+        scaling=teacher.band_scaling,
+        extra_images=len(taught),
+        fps=args.fps,
     )
     config = build_config(index, class_map, setup)
     metainfo = config["data"]["metainfo"]
@@ -256,7 +265,6 @@ def _label_photos(
         if number < MIN_LABELLED_PHOTOS or time.monotonic() < deadline
     )
     failures = []
-    teacher.fast = True
     for result in track(stream(teacher, in_time), "Labelling photos", len(paths)):
         if result.failure:
             failures.append(result.failure)

@@ -16,6 +16,7 @@ from mmseg_moe.engine.hooks import ExpertReportHook
 from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.models.segmentors.router import set_detail
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import say, silence
 from mmseg_moe.utils.errors import InputError
@@ -39,6 +40,7 @@ def test(
     source: PathLike,
     model: PathLike,
     *,
+    detail: float | None = None,
     tta: bool = False,
     out: PathLike | None = None,
     show_dir: PathLike | None = None,
@@ -76,12 +78,14 @@ def test(
     with running_command():
         graph = None
         if locate_checkpoint(model).suffix.lower() == ".onnx":
-            if tta or out or show_dir or show or experts or voc_server:
+            if tta or out or show_dir or show or experts or voc_server or detail is not None:
                 raise InputError("An ONNX file is only scored. For masks, use `predict`.")
             graph = _describe_graph(locate_checkpoint(model))
         cfg, index = _test_config(args, graph or model)
         if graph:
             return _test_graph(cfg, graph, index)
+        if detail is not None:
+            set_detail(cfg.model, detail)
         if show:
             hook = {"draw": True, "interval": 1, "show": True, "wait_time": wait_time}
             cfg.default_hooks.visualization = {"type": "SegVisualizationHook", **hook}

@@ -88,6 +88,7 @@ def train(
     *more_data: PathLike,
     minutes: float | None = None,
     backbone: PathLike | None = None,
+    fps: float | None = None,
     fine_tune: PathLike | None = None,
     stage_two_from: PathLike | None = None,
     work_dir: PathLike | None = None,
@@ -126,6 +127,7 @@ def init(
     *more_data: PathLike,
     minutes: float | None = None,
     backbone: PathLike | None = None,
+    fps: float | None = None,
     classes: Names | None = None,
     mask_values: Values | None = None,
     void: Values | None = None,
@@ -187,6 +189,7 @@ def plan_for_data(args: RunArgs) -> tuple[dict, DatasetIndex]:
         args.minutes or DEFAULT_MINUTES,
         extra_images=max(0, len(index.splits["train"]) - len(first.splits["train"])),
         extra_pixels=extra_pixels,
+        fps=args.fps,
         can_score=not all(matches.same for matches in seen.match(first.scored)),
     )
     runs = (setup.budget.cross_validation or {}).get("runs", FOLDS)

@@ -12,6 +12,7 @@ from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.io.tiff import is_tiff
 from mmseg_moe.layers.vision_transformer import PATCH
+from mmseg_moe.models.segmentors.router import has_dinov2
 from mmseg_moe.utils.config import Expression, base_reference, literal, source_of
 from mmseg_moe.utils.outputs import Output
 
@@ -38,6 +39,7 @@ class TrainingSetup:
         reasons: Each choice in words, for the user.
         overrides: Any further settings.
         validates_on_views: See ``Workload``.
+        search: The settings of the ``DetailSearchHook``.
     """
 
     base: str
@@ -52,6 +54,7 @@ class TrainingSetup:
     reasons: dict[str, str]
     overrides: dict = field(default_factory=dict)
     validates_on_views: bool = False
+    search: dict = field(default_factory=dict)
 
     @property
     def relight_strength(self) -> float:
@@ -118,6 +121,7 @@ def _schedule(setup: TrainingSetup, first_pipeline: list[dict] | None) -> dict:
         "train_cfg": {**loop, "max_iters": budget.steps, "val_interval": val_interval},
         "default_hooks": {"checkpoint": {"interval": -(-budget.steps // saves)}},
     }
+    schedule["default_hooks"]["detail"] = {"type": "DetailSearchHook", **setup.search}
     if budget.cross_validation:
         schedule["val_cfg"] = {"type": "CrossValidationLoop", **budget.cross_validation}
     return schedule
@@ -139,6 +143,8 @@ def build_config(index: DatasetIndex, class_map: ClassMap, setup: TrainingSetup)
         **_schedule(setup, first_pipeline),
         **pipelines,
     }
+    if has_dinov2(setup.model):
+        config["model"] = {**setup.model, "router": {"type": "UncertaintyRouter"}}
     data = {
         "type": "LabelledFolder",
         "data_root": index.root,

@@ -11,7 +11,9 @@ from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.mask_decoder import BACKGROUND, is_background
+from mmseg_moe.engine.hooks.detail import SHARES
 from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.models.segmentors.router import has_dinov2
 from mmseg_moe.utils.config import find_typed_dicts
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.palettes import distinct_colours
@@ -97,7 +99,7 @@ def _extended_model(old: Predictor, claims: list[int], classes: int, weights: li
     else:
         expert.update(type="MoESPHead", in_channels=maps[deepest].shape[1], in_index=deepest)
     model = copy.deepcopy(old.config["model"])
-    for key in ("auxiliary_head", "keep_logits"):
+    for key in ("auxiliary_head", "keep_logits", "router"):
         model.pop(key, None)
     for part in find_typed_dicts(model):
         part.pop("tuned_blocks", None)
@@ -142,12 +144,11 @@ def setup_extension(
     rest = pixels.sum() - pixels[claims].sum()
     weights = class_weights(np.array([rest, *pixels[claims]]), WEIGHT_POWER)
     model = _extended_model(old, claims, len(class_map.classes), weights)
-    has_dinov2 = any(part["type"] == "DINOv2" for part in find_typed_dicts(model["backbone"]))
-    stores_features = has_dinov2 and get_device() != "cuda"
+    stores_features = has_dinov2(model) and get_device() != "cuda"
 
     images = len(index.splits["train"])
     work = Workload(index, len(class_map.classes), images, stores_features)
-    scale = _scale_of(old, index, multiple=28 if has_dinov2 else 16)
+    scale = _scale_of(old, index, multiple=28 if has_dinov2(model) else 16)
     batches = batch_choices(scale, stores_features=True, tunes=False)[:1]
     scale, batch, budget = fit_to_time(work, model, scale, batches, minutes)
 
@@ -164,6 +165,7 @@ def setup_extension(
         ratio_range=(0.85, 1.15),
         band_scaling=old.band_scaling,
         test_steps=[step for step in steps if not step["type"].startswith(not_resizing)],
+        search={"shares": [share for share in SHARES if share >= old.detail]},  # the old classes'
         reasons={
             "Expert": f"learns {new_classes}; the old weights stay as they are",
             "Budget": budget.describe(minutes),

@@ -8,7 +8,8 @@ import torch
 from mmengine.device import get_device
 
 from mmseg_moe.models.backbones.dinov2 import ARCHS, resolve
-from mmseg_moe.ops.bf16 import supports_bf16
+from mmseg_moe.models.segmentors.router import has_dinov2
+from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.utils.config import find_typed_dicts
 from mmseg_moe.utils.errors import InputError
 
@@ -27,6 +28,7 @@ class ModelSpec:
         model: Changes to the base's model.
         stored: Whether it is that of a trained model, whose shape must not change.
         may_grow: Whether the plan may spend spare time on a larger backbone or scale.
+        faster: The names of the models that may take its place, to reach ``--fps``.
     """
 
     base: str
@@ -36,6 +38,7 @@ class ModelSpec:
     model: dict = field(default_factory=dict)
     stored: bool = False
     may_grow: bool = False
+    faster: tuple[str, ...] = ()
 
 
 DINOV2 = ModelSpec("_base_/frozen_dinov2.py", 28, 2.0, foundation=True)
@@ -62,8 +65,8 @@ def default_spec() -> ModelSpec:
     """DINOv2-B on a GPU that tunes it quickly and has the memory. Otherwise DINOv2-S at first."""
     is_fast = get_device() == "cuda" and supports_bf16("cuda")
     if is_fast and torch.cuda.mem_get_info()[0] >= DINOV2_BASE_BYTES:
-        return _dinov2("base")
-    return replace(DINOV2, may_grow=True)
+        return replace(_dinov2("base"), faster=("dinov2-small", "r18-fast"))
+    return replace(DINOV2, may_grow=True, faster=("r18-fast",))
 
 
 def spec_named(name: str) -> ModelSpec:
@@ -85,7 +88,7 @@ def spec_of(model: dict) -> ModelSpec | None:
     head = model["decode_head"]
     if head["type"] == "ExtendedHead":
         raise InputError("A model that `extend` grew cannot be fine-tuned. Extend it again.")
-    if any(part["type"] == "DINOv2" for part in find_typed_dicts(backbone)):
+    if has_dinov2(backbone):
         parts = copy.deepcopy({"backbone": backbone, "decode_head": head})
         for part in find_typed_dicts(parts):
             part.pop("tuned_blocks", None)  # the plan decides that afresh

@@ -1,8 +1,7 @@
 """Choosing how to train a new model, from the data, the machine and the time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import ARCHS, PINNED
 from mmseg_moe.utils.errors import InputError
 
-from .batch_size import WANTED_STEPS, batch_choices
+from .batch_size import WANTED_STEPS, BatchShape, batch_choices
 from .builder import TrainingSetup
 from .model_config import model_config, optimizer_changes, set_class_weights
 from .model_specs import ModelSpec, spec_named
@@ -31,6 +30,12 @@ MIN_AREA_FOR_BASE = 0.7
 # DINOv2-B's time, and that of a step on its wider features, relative to DINOv2-S's.
 BASE_COST = 3.2
 BASE_STEP_COST = 1.25
+FPS_MARGIN = 0.85
+USUAL_DETAIL = 0.2
+SMALLEST_AREA = 112**2
+# Shares of the usual area, and of the cells that are looked at closely, from the best model down.
+FASTER_DINOV2 = ((1, USUAL_DETAIL), (0.7, USUAL_DETAIL), (0.7, 0.1), (0.7, 0), (0.5, 0), (0.35, 0))
+FASTER_RESNET = tuple((0.7**step, 1) for step in range(9))
 
 
 class Upgrade(NamedTuple):
@@ -78,19 +83,52 @@ def can_download_base() -> bool:
     return True
 
 
-def use_spare_time(
-    work: Workload, spec: ModelSpec, model: dict, scale: Scale, minutes: float
-) -> Upgrade | None:
-    """The first that leaves the head enough steps. Each makes prediction about 3 times as slow."""
+def _speed_at(model: dict, scale: Scale) -> tuple[BatchShape, Speed]:
     batches = batch_choices(scale, stores_features=True, tunes=False)
     batch = batches[len(batches) // 2]
-    speed = measure_speed(model, batch.size, batch.crop)
+    return batch, measure_speed(model, batch.size, batch.crop)
+
+
+def _is_fast_enough(
+    work: Workload, scale: Scale, speed: Speed, fps: float | None, detail: float = USUAL_DETAIL
+) -> bool:
+    return not fps or predict_seconds(work, scale, speed, detail) <= FPS_MARGIN / fps
+
+
+def fit_to_fps(
+    work: Workload, class_map: ClassMap, spec: ModelSpec, configure: Callable, fps: float
+) -> tuple[ModelSpec, Scale]:
+    """Return the best model that will predict this fast, or else the fastest.
+
+    A DINOv2 loses less by routing than by a smaller image, and less by either than a ResNet does.
+    """
+    specs = [spec, *map(spec_named, spec.faster)]
+    for candidate in specs:
+        usual = choose_scale(work.index, class_map, candidate)
+        speed = _speed_at(configure(candidate), usual)[1]
+        for share, detail in FASTER_DINOV2 if candidate.foundation else FASTER_RESNET:
+            scale = usual.shrunk(max(share, SMALLEST_AREA / usual.pixels), "reach --fps")
+            if _is_fast_enough(work, scale, speed, fps, detail):
+                return replace(candidate, may_grow=candidate.may_grow and share == 1), scale
+    return replace(candidate, may_grow=False), scale
+
+
+def use_spare_time(
+    work: Workload, spec: ModelSpec, model: dict, scale: Scale, minutes: float, fps: float | None
+) -> Upgrade | None:
+    """The first that leaves the head enough steps. Each makes prediction about 3 times as slow."""
+    batch, speed = _speed_at(model, scale)
     seconds = predict_seconds(work, scale, speed)
+
+    def fits(scale: Scale, speed: Speed) -> bool:
+        is_fast_enough = _is_fast_enough(work, scale, speed, fps)
+        return is_fast_enough and has_time_for(work, scale, batch, speed, minutes)
+
     for sharper in _sharper_scales(scale):
-        if has_time_for(work, sharper, batch, speed, minutes):
+        if fits(sharper, speed):
             return Upgrade("sharper images", spec, sharper, seconds)
     for smaller in _scales_for_base(scale):
-        if has_time_for(work, smaller, batch, _as_for_base(speed), minutes):
+        if fits(smaller, _as_for_base(speed)):
             upgrade = Upgrade("DINOv2-B", spec_named("dinov2-base"), smaller, seconds)
             return upgrade if can_download_base() else None
     return None
@@ -149,7 +187,7 @@ def _describe_folds(work: Workload, budget: TimeBudget) -> dict[str, str]:
 
 
 def _describe_prediction(budget: TimeBudget, upgrade: Upgrade | None) -> str:
-    text = f"predicting an image will take about {budget.predict_seconds:.2g} s here, in fp32"
+    text = f"predicting an image will take about {budget.predict_seconds:.2g} s here, or less"
     if upgrade:
         text += (
             f". There is time for {upgrade.name}; --backbone dinov2-small does without, and "
@@ -168,6 +206,7 @@ def setup_new_model(
     extra_images: int = 0,
     extra_pixels: np.ndarray | int = 0,
     can_score: bool = True,
+    fps: float | None = None,
 ) -> TrainingSetup:
     """Time the model on this machine, and choose its scale, batch and length.
 
@@ -182,24 +221,30 @@ def setup_new_model(
     pixels = class_map.pixels(index.splits["train"]) + extra_pixels
     if not pixels.any():
         raise InputError(f"Every pixel of the training labels in {index.root} is ignored")
-    tunes = spec.foundation and (get_device() == "cuda" or minutes >= TUNING_MINUTES)
-    stores_features = spec.foundation and not tunes
     scaling = scaling or band_scaling(index)
     bands = len(scaling["ranges"]) if scaling else None
     classes = len(class_map.classes)
-    configure = partial(
-        model_config, classes=classes, bands=bands, tunes=tunes, in_folds=bool(index.folds)
-    )
+    images = len(index.splits["train"])
+    may_tune = get_device() == "cuda" or minutes >= TUNING_MINUTES
+
+    def configure(spec: ModelSpec) -> dict:
+        tunes = spec.foundation and may_tune
+        return model_config(spec, classes, bands, tunes=tunes, in_folds=bool(index.folds))
+
+    scale = choose_scale(index, class_map, spec)
+    if fps:
+        work = Workload(index, classes, images, stores_features=False)
+        spec, scale = fit_to_fps(work, class_map, spec, configure, fps)
+    tunes = spec.foundation and may_tune
+    stores_features = spec.foundation and not tunes
     model = configure(spec)
     has_fold_experts = stores_features and model["decode_head"]["type"] == "FoldExpertsHead"
 
     cross_validates = bool(index.folds) and can_score and not has_fold_experts
-    images = len(index.splits["train"])
     work = Workload(index, classes, images, stores_features, cross_validates)
-    scale = choose_scale(index, class_map, spec)
     upgrade = None
     if spec.may_grow and stores_features:
-        upgrade = use_spare_time(work, spec, model, scale, minutes)
+        upgrade = use_spare_time(work, spec, model, scale, minutes, fps)
     if upgrade:
         scale = upgrade.scale
         model = configure(upgrade.spec)
@@ -243,5 +288,6 @@ def setup_new_model(
             "Speed": _describe_prediction(budget, upgrade),
         },
         overrides={"optim_wrapper": optimizer} if optimizer else {},
+        search={"fps": fps} if fps else {},
         validates_on_views=work.validates_on_views(scale),
     )

@@ -61,12 +61,18 @@ class Scale:
             height, width
         )
 
-    def reduced(self, share: float) -> "Scale":
-        share = max(share, self.min_share)
-        if share >= 1 or not self.area:
+    def shrunk(self, share: float, purpose: str) -> "Scale":
+        """Return one with this share of the pixels."""
+        if share >= 1:
             return self
-        reason = f"{self.reason}; less than that, to fit the time"
-        return replace(self, area=int(round(self.area * share, -3)), reason=reason)
+        area = self.area and int(round(self.area * share, -3))
+        factor = self.factor and round(self.factor * share**0.5, 3)
+        reason = f"{self.reason}; less than that, to {purpose}"
+        return replace(self, area=area, factor=factor, reason=reason)
+
+    def reduced(self, share: float) -> "Scale":
+        """As far as a short budget may."""
+        return self.shrunk(max(share, self.min_share), "fit the time")
 
 
 def median_size(index: DatasetIndex) -> tuple[int, ...]:

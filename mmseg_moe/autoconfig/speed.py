@@ -23,7 +23,7 @@ from mmseg_moe.engine.optimizers.fast_optim_wrapper import FastOptimWrapper, can
 from mmseg_moe.engine.optimizers.muon import MuonAdamW
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
-from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
+from mmseg_moe.ops.arithmetic import bf16_autocast, supports_bf16
 from mmseg_moe.utils.cache import cache_folder, text_digest
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import atomic_write
@@ -61,6 +61,14 @@ class Speed(NamedTuple):
 
     def predicting(self, pixels: float) -> float:
         return self.predict * self._growth(pixels)
+
+    def routed(self, pixels: float, detail: float) -> float:
+        """In fast arithmetic, with a close look at this share of the image."""
+        head = self.predicting_again(pixels)
+        if detail == 1 or not self.frozen:
+            return self.frozen * self._growth(pixels) + head
+        growth = self._growth(pixels / 4) + 1.1 * self._growth(detail * pixels)
+        return self.frozen * growth + (1.5 * head if detail else head)
 
     def predicting_again(self, pixels: float) -> float:
         return self.head * pixels / TRIAL_SIDE**2

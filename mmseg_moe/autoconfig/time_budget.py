@@ -12,6 +12,7 @@ from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.datasets.analysis.sample_stats import SampleStats
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.index import DatasetIndex
+from mmseg_moe.engine.hooks.detail import SEARCHED_IMAGES
 from mmseg_moe.engine.loader_defaults import default_workers
 from mmseg_moe.engine.loops.device_crops import memory_for_images
 from mmseg_moe.utils.machine import available_cores
@@ -176,7 +177,15 @@ def _allocate_validation(
         share *= 2
     min_validated = MIN_VALIDATED if each < 0.05 * seconds else 1
     validated = min(len(work.val), max(int(share * seconds / each), min_validated))
-    return validations, validated, validated * each
+    return validations, validated, validated * each + _search_seconds(work, scale, speed, validated)
+
+
+def _search_seconds(work: Workload, scale: Scale, speed: Speed, validated: int) -> float:
+    """For ``DetailSearchHook``: a few shares on some images, and one on all."""
+    pixels = _mean_val_pixels(work, scale)
+    trying = 1.5 * min(validated, SEARCHED_IMAGES) * speed.routed(pixels, 1)
+    seconds = trying + 0.6 * validated * speed.predicting(pixels)
+    return seconds / get_world_size() if speed.width else 0
 
 
 def _with_cross_validation(work: Workload, budget: TimeBudget, run_steps: float) -> TimeBudget:
@@ -252,15 +261,17 @@ def allocate_gpu_time(
     scoring = predicting + 0.01 + READ_SECONDS_PER_MEGAPIXEL * _megapixels(work.val)
     each = validations * scoring / processes
     validated = min(len(work.val), max(int(VALIDATION_SHARE * seconds / each), MIN_VALIDATED))
-    left = max(seconds - validated * each, 1)
+    left = max(seconds - validated * each - _search_seconds(work, scale, speed, validated), 1)
     steps, reason = _steps(left, step, pixels, batch)
     budget = TimeBudget(steps, left / step, 0, validated, reason, validations)
     return _with_cross_validation(work, budget, GPU_START_SECONDS / step)
 
 
-def predict_seconds(work: Workload, scale: Scale, speed: Speed) -> float:
+def predict_seconds(work: Workload, scale: Scale, speed: Speed, detail: float = 1) -> float:
+    """Estimate the Python call's time for one image, from reading it to its labels."""
     pixels = min(scale.pixels, (scale.window or math.inf) ** 2)
-    return speed.predicting(pixels) * scale.pixels / pixels
+    around = (READ_SECONDS_PER_MEGAPIXEL + 0.001 * work.classes) * work.megapixels
+    return speed.routed(pixels, detail) * scale.pixels / pixels + around
 
 
 def has_time_for(

@@ -25,8 +25,9 @@ _FREE = re.compile(
     r"auxiliary_head|t(rain|est)_cfg|size|size_divisor|(seg_)?pad_val|non_blocking|ignore_index"
     r"|.*drop.*|frozen.*|tuned_blocks|norm_eval|with_cp|zero_init_residual|requires_grad|momentum"
     r"|inplace|channels_last|keep_logits|(mediation_)?threshold|mediator_weight|_scope_|_delete_"
-    r"|.*channels|num_classes|classes|superclasses|groups|convert_weights|pretrained"
+    r"|.*channels|num_classes|classes|superclasses|groups|convert_weights|pretrained|router"
 )
+STORED_SHARE = "router.stored_share"
 _SAME_TYPE = {"LeanEncoderDecoder": "EncoderDecoder", "SyncBN": "BN", "BN2d": "BN"}
 # Steps of a test pipeline that change no pixel's value, or only the image's size.
 _FREE_STEPS = re.compile("Load.*|.*Resize.*|FitScale|Pad|.*Crop|Pack.*|.*Flip|TestTimeAug")
@@ -144,7 +145,9 @@ def fitted_state(
     for key in _keys(model, policy.widened).intersection(found):
         found[key] = _widen(found[key], own[key])
     spared = fresh | _keys(model, policy.optional)
-    spared.update(key for key in own if key.endswith("num_batches_tracked"))
+    spared.update(key for key in own if key.endswith(("num_batches_tracked", STORED_SHARE)))
+    if STORED_SHARE not in own:  # a router is chosen at test time
+        found.pop(STORED_SHARE, None)
     faults = {
         "missing": [key for key in own if key not in found and key not in spared],
         "unexpected": [key for key in found if key not in own],

@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from mmengine import Config
 
@@ -46,6 +47,10 @@ def _config(args: Namespace, work_dir: str | None = None) -> Config:
     return load_config(
         args.source, data_root=args.data_root, cfg_options=args.cfg_options, work_dir=work_dir
     )
+
+
+def _model(args: Namespace, device: str | None = "cpu") -> Any:
+    return load_model(args.model, config=args.config, device=device, detail=args.detail)
 
 
 def _show_result(result: TrainResult) -> None:
@@ -144,7 +149,7 @@ def demo(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> int:
-    model = load_model(args.model, config=args.config, device=args.device)
+    model = _model(args, args.device)
     options = {key: getattr(args, key) for key in ("explain", "polygons", "exact")}
     failures = model.write_results(args.inputs, args.out, **options)
     say(f"Results are in {args.out}")
@@ -162,17 +167,13 @@ def suggest(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from mmseg_moe.deploy.export_onnx import export_onnx  # needs the [export] extra
 
-    outcome = export_onnx(
-        load_model(args.model, config=args.config, device="cpu"), args.out, args.size
-    )
+    outcome = export_onnx(_model(args), args.out, args.size)
     say(f"Wrote {args.out}. {outcome}")
 
 
 def publish(args: Namespace) -> None:
     options = {key: getattr(args, key) for key in ("half", "without_backbone", "terms", "credit")}
-    path = publish_model(
-        load_model(args.model, config=args.config, device="cpu"), args.out, **options
-    )
+    path = publish_model(_model(args), args.out, **options)
     say(f"Wrote {path}, with its card beside it")
 
 

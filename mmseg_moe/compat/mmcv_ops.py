@@ -16,13 +16,13 @@ class _MissingExtension(ModuleType):
         if name.startswith("__"):
             raise AttributeError(name)
 
-        def raise_problems(*args: object, **kwargs: object) -> NoReturn:
+        def refuse(*args: object, **kwargs: object) -> NoReturn:
             raise RuntimeError(
                 f"The op '{name}' needs the compiled mmcv, but mmcv-lite is installed. "
                 "Run: pip uninstall mmcv-lite && mim install 'mmcv>=2.1,<2.2'"
             )
 
-        return raise_problems
+        return refuse
 
 
 def _require_usable_mmcv() -> None:

@@ -169,6 +169,8 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
             f"This model's {predictor.unknown_step} has no ONNX form here, so nothing was written"
         )
     output = Output(out).require_free()
+    predictor = copy.copy(predictor)
+    predictor.fast = False
     faults = []
     windows: SlidingWindows = predictor.model.windows  # type: ignore[assignment]
     for fixed in [size] if size else [None, USUAL_SIZE]:

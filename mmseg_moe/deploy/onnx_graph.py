@@ -56,7 +56,8 @@ class Graph:
         return self.Shape(x, start=axis, end=axis + 1)
 
     def places(self, length: str) -> str:
-        return self.Cast(self.Range(0, self.Squeeze(length), 1), to=DOUBLE)
+        """Places stay integers: a runtime may round every float to bf16, which counts to 256."""
+        return self.Range(0, self.Squeeze(length), 1)
 
     def along(self, vector: str, axis: int) -> str:
         return self.Reshape(vector, [-1, 1] if axis == 2 else [-1])
@@ -96,24 +97,18 @@ def _resize(g: Graph, x: str, size: list[str], align_corners: bool = False) -> s
 
 
 def _average(g: Graph, x: str, size: list[str], rounded: bool) -> str:
-    """OpenCV's ``INTER_AREA``: differences of the running sum."""
-    x = g.Cast(x, to=DOUBLE)
+    """OpenCV's ``INTER_AREA``: a product with how far each old pixel overlaps each new one."""
     halved = []
     for axis, wanted in zip((2, 3), size, strict=True):
         old = g.side(x, axis)
         new = g.Min(old, wanted)
         halved.append(g.Equal(old, g.Mul(new, 2)))
-        scale = g.Div(g.Cast(old, to=DOUBLE), g.Cast(new, to=DOUBLE))
-        edges = g.Mul(g.places(g.Add(new, 1)), scale)
-        index = g.Min(g.Cast(edges, to=INT64), g.Sub(old, 1))
-        part = g.Mul(
-            g.Gather(x, index, axis=axis), g.along(g.Sub(edges, g.Cast(index, to=DOUBLE)), axis)
-        )
-        sums = g.Add(g.Gather(g.CumSum(x, axis, exclusive=1), index, axis=axis), part)
-        x = g.Div(
-            g.Sub(g.Slice(sums, [1], [2**62], [axis]), g.Slice(sums, [0], [-1], [axis])), scale
-        )
-    x = g.Cast(x, to=FLOAT)
+        old_starts = g.along(g.Mul(g.places(old), new), 5 - axis)
+        new_starts = g.along(g.Mul(g.places(new), old), axis)
+        ends = g.Min(g.Add(old_starts, new), g.Add(new_starts, old))
+        overlaps = g.Max(g.Sub(ends, g.Max(old_starts, new_starts)), 0)
+        shares = g.Div(g.Cast(overlaps, to=FLOAT), g.Cast(old, to=FLOAT))
+        x = g.MatMul(shares, x) if axis == 2 else g.MatMul(x, shares)
     # OpenCV rounds halves up when it halves an image, and otherwise to even.
     return g.Round(g.Add(x, g.Mul(g.Cast(g.And(*halved), to=FLOAT), f32(0.01)))) if rounded else x
 
@@ -124,14 +119,15 @@ def _interpolate_bytes(g: Graph, x: str, size: list[str]) -> str:
     for axis in (3, 2):
         old = g.side(x, axis)
         new = size[axis - 2]
-        scale = g.Div(g.Cast(old, to=DOUBLE), g.Cast(new, to=DOUBLE))
-        place = g.Cast(g.Sub(g.Mul(g.Add(g.places(new), f64(0.5)), scale), f64(0.5)), to=FLOAT)
-        low = g.Floor(place)
-        share = g.Sub(place, low)
+        # In halves of 1/new, and one pixel further on, so that no place is negative.
+        place = g.Add(g.Mul(g.Add(g.Mul(g.places(new), 2), 1), old), new)
+        unit = g.Mul(new, 2)
+        high = g.Div(place, unit)
+        share = g.Div(g.Add(g.Mul(g.Sub(place, g.Mul(high, unit)), 2048), new), unit)
         terms = []
-        for step, weight in enumerate((g.Sub(f32(1), share), share)):
-            index = g.Min(g.Max(g.Add(g.Cast(low, to=INT64), step), 0), g.Sub(old, 1))
-            fixed = g.along(g.Cast(g.Round(g.Mul(weight, f32(2048))), to=INT32), axis)
+        for pixel, weight in ((g.Sub(high, 1), g.Sub(2048, share)), (high, share)):
+            index = g.Min(g.Max(pixel, 0), g.Sub(old, 1))
+            fixed = g.along(g.Cast(weight, to=INT32), axis)
             terms.append(g.Mul(g.Gather(x, index, axis=axis), fixed))
         if axis == 3:
             x = g.Div(g.Add(*terms), i32(16))
@@ -153,8 +149,8 @@ def _in_windows(
     stride = windows.stride[axis - 2]
     span = g.Where(whole, length, g.Min(length, crop))
     last = g.Sub(length, span)
-    centres = g.Cast(g.Add(g.places(span), f64(0.5)), to=FLOAT)
-    to_edge = g.Min(centres, g.Sub(g.Cast(span, to=FLOAT), centres))
+    places = g.places(span)
+    to_edge = g.Add(g.Cast(g.Min(places, g.Sub(g.Sub(span, 1), places)), to=FLOAT), f32(0.5))
     weights = g.Min(g.Div(to_edge, f32(max(crop - stride, 1) if windows.blend else 0.5)), f32(1))
     weights = g.Reshape(weights, [1, 1, -1, 1] if axis == 2 else [1, 1, 1, -1])
 

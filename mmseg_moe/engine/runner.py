@@ -222,14 +222,9 @@ class SafeRunner(Runner):
                 dataset = SelectedImages(dataset, selection)
             setattr(self, f"_{split}_dataloader", {**loader, "dataset": dataset})
         loop = build()
-        claims = (
-            self.cfg.model.get("module", self.cfg.model).decode_head.claims
-            if self.cfg.get("grow_from")
-            else None
-        )
-        loop.evaluator = ScoringEvaluator(
-            loop.evaluator, loop.dataloader.dataset, selection, claims
-        )
+        model = unwrap_model(self)
+        claims = model.decode_head.claims if self.cfg.get("grow_from") else None
+        loop.evaluator = ScoringEvaluator(loop, selection, claims)
         return loop
 
     @building_from_config()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,9 +11,9 @@ from mmengine.dist import all_gather_object
 from mmengine.evaluator import Evaluator
 from mmengine.runner import Runner
 from mmseg.structures import SegDataSample
-from torch import nn
 from torch.utils.data import Dataset
 
+from mmseg_moe.datasets.labelled_folder import evenly_spaced
 from mmseg_moe.datasets.scene_dataset import describe_split
 from mmseg_moe.evaluation import SceneParsingMetric
 from mmseg_moe.evaluation.score import Score, score_images
@@ -56,6 +57,7 @@ class ScoringEvaluator(Evaluator):
     """Wraps a config's evaluator. The figures that it returns are those of its ``score``.
 
     Args:
+        loop: The loop that has it.
         claims: See ``score_images``.
 
     Attributes:
@@ -65,15 +67,15 @@ class ScoringEvaluator(Evaluator):
 
     def __init__(
         self,
-        evaluator: Evaluator,
-        dataset: Any,
+        loop: Any,
         selection: Selection,
         claims: Sequence[int] | None = None,
     ) -> None:
-        self._inner = evaluator
-        self._dataset_meta = evaluator.dataset_meta
-        self.metrics = evaluator.metrics
-        self.dataset = dataset
+        self._inner = loop.evaluator
+        self._dataset_meta = loop.evaluator.dataset_meta
+        self.metrics = loop.evaluator.metrics
+        self.model = unwrap_model(loop.runner)
+        self.dataset = loop.dataloader.dataset
         self.selection = selection
         self.claims = claims
         self.score: Score | None = None
@@ -120,9 +122,8 @@ class ScoringEvaluator(Evaluator):
             self.score = Score(figures, scored_on, size)
             return metrics
         classes = self.dataset.metainfo["classes"]
-        self.score = score_images(
-            self.scored, self.selection, classes, figures, scored_on, self.claims
-        )
+        score = score_images(self.scored, self.selection, classes, figures, scored_on, self.claims)
+        self.score = replace(score, detail=getattr(self.model, "detail", 1.0))
         return {**{k: v for k, v in metrics.items() if k not in figures}, **self.score.figures}
 
 
@@ -130,17 +131,23 @@ def ensure_scoring(loop: Any) -> ScoringEvaluator:
     """Return a loop's ``ScoringEvaluator``. Under another runner it gets one that selects all."""
     if not isinstance(loop.evaluator, ScoringEvaluator):
         unknown = Selection(caveats=["What the model has seen is unknown."])
-        loop.evaluator = ScoringEvaluator(loop.evaluator, loop.dataloader.dataset, unknown)
+        loop.evaluator = ScoringEvaluator(loop, unknown)
     return loop.evaluator
 
 
 @torch.no_grad()
-def validate_without_hooks(runner: Runner) -> Score:
-    """Score the model's weights as they are now. A hook, such as ``EMAHook``, might swap them."""
+def validate_without_hooks(runner: Runner, most: int | None = None) -> Score:
+    """Score the model's weights as they are now. A hook, such as ``EMAHook``, might swap them.
+
+    Args:
+        most: Run only this many batches, evenly spaced.
+    """
     evaluator = runner.val_loop.evaluator
-    model: nn.Module = unwrap_model(runner)
+    predict = getattr(runner.val_loop, "predict", unwrap_model(runner).val_step)
+    chosen = set(evenly_spaced([*range(len(runner.val_dataloader))], most))
     with getattr(runner.train_loop, "validating", nullcontext)():
-        for batch in runner.val_dataloader:
-            evaluator.process(model.val_step(batch), batch)  # type: ignore[operator]
+        for number, batch in enumerate(runner.val_dataloader):
+            if number in chosen:
+                evaluator.process(predict(batch), batch)
     evaluator.evaluate(len(runner.val_dataloader.dataset))
     return evaluator.score

@@ -66,6 +66,8 @@ class Score:
         interval: The 95 % interval of the headline, from resampling the groups.
         unmeasured: The classes that could not be measured. They are in no mean.
         caveats: What else a reader should know.
+        detail: The share of each image that the model looked at closely.
+        speed: What prediction takes, and what that share gains and costs, in words.
         classes, images: The figures of each, by name.
         left_out: For each image that was not scored, why.
     """
@@ -77,6 +79,8 @@ class Score:
     interval: list[float] | None = None
     unmeasured: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    detail: float = 1.0
+    speed: str = ""
     classes: dict[str, dict] = field(default_factory=dict)
     images: dict[str, dict] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -92,6 +96,18 @@ class Score:
         names = sorted(self.figures, key=lambda name: (name != "mIoU", name != "agreement"))
         is_known = [name for name in names if math.isfinite(self.figures[name])]
         return next((name for name in is_known if name != "flattered_mIoU"), None)
+
+    def class_noise(self) -> dict[str, float]:
+        """Return twice the standard error of the IoU of each class that three images label."""
+        noise = {}
+        for name in self.classes:
+            rows = [image["counts"].get(name, [0, 0, 0]) for image in self.images.values()]
+            correct, predicted, labelled = np.array(rows, float).T
+            union = predicted + labelled - correct
+            if np.count_nonzero(labelled) >= 3:
+                residuals = correct - union * correct.sum() / union.sum()
+                noise[name] = float(200 * np.linalg.norm(residuals) / union.sum())
+        return noise
 
     def withdrawn(self, count: int) -> "Score":
         """Return this score with no headline, since its ``count`` images have trained the model."""
@@ -122,11 +138,11 @@ class Score:
         if self.unmeasured:
             names = some(self.unmeasured, 30)
             sentences.append(f"These classes could not be measured, and are in no mean: {names}.")
-        return sentences + self.caveats
+        return [*sentences, *self.caveats, *filter(None, [self.speed])]
 
     def to_meta(self) -> dict:
         """Return what a checkpoint keeps. It names no file."""
-        details = ("groups", "interval", "unmeasured", "caveats")
+        details = ("groups", "interval", "unmeasured", "caveats", "detail", "speed")
         return {
             "scores": self.figures,
             "scored_on": self.scored_on,

@@ -22,7 +22,9 @@ from mmseg_moe.checkpoint.stored_config import (
     stored_config,
 )
 from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.evaluation.score import Score
 from mmseg_moe.models import MediatedClassifier
+from mmseg_moe.models.segmentors.router import set_detail
 from mmseg_moe.utils.config import dataset_configs, read_config, settle_model_config
 from mmseg_moe.utils.console import show, track
 from mmseg_moe.utils.errors import InputError, find_cause, first_line
@@ -88,19 +90,28 @@ def _described_by(config: str | Path, checkpoint: Checkpoint) -> tuple[dict, dic
 
 
 def load_model(
-    name: str | Path, *, config: str | Path | None = None, device: str | None = None
+    name: str | Path,
+    *,
+    config: str | Path | None = None,
+    device: str | None = None,
+    detail: float | None = None,
+    exact: bool = False,
 ) -> Any:
     """Load a zoo name, a checkpoint, a work directory, a published folder, ``hf://…`` or ONNX.
 
     Args:
         config: Needed only for a checkpoint that MMSeg's own tools wrote, or with custom types.
         device: By default a GPU, where there is one.
+        detail: The share of each image to look at closely, in place of the model's own.
+        exact: Keep to fp32.
     """
     where = _usable_device(device)
     path = locate_checkpoint(name)
     if path.suffix.lower() == ".onnx":
         from mmseg_moe.inference.onnx_predictor import load_onnx
 
+        if detail is not None:
+            raise InputError("An ONNX file keeps the detail that it was exported with")
         return load_onnx(path)
     checkpoint = replace(read_checkpoint(path), name=str(name))
     stored = stored_config(checkpoint)
@@ -118,13 +129,19 @@ def load_model(
             raise InputError("The config has no test pipeline to prepare images with")
         if parts["model"]["type"] in ("EncoderDecoder", "LeanEncoderDecoder"):  # the same labels
             parts["model"].update(type="LeanEncoderDecoder", keep_logits=False)
+        if detail is not None:
+            set_detail(parts["model"], detail)
         try:
             model = revert_sync_batchnorm(MODELS.build(ConfigDict(parts["model"])))
         except (RuntimeError, ImportError, TypeError, KeyError) as error:
             cause = find_cause(error) or first_line(error)
             raise InputError(f"The model of {name} cannot be built here: {cause}") from error
         load(model, checkpoint, TEST, parts)
-        kind = ClassPredictor if isinstance(model, MediatedClassifier) else Model
-        return kind(
-            model.to(where).eval(), parts, dataset_meta, checkpoint.meta | own_terms(checkpoint)
-        )
+        meta = checkpoint.meta | own_terms(checkpoint)
+        if isinstance(model, MediatedClassifier):
+            return ClassPredictor(model.to(where).eval(), parts, dataset_meta, meta)
+        predictor = Model(model.to(where).eval(), parts, dataset_meta, meta)
+    predictor.fast &= not exact
+    if predictor.detail != Score.from_meta(meta).detail:  # that was another model's score
+        meta.pop("scores", None)
+    return predictor

@@ -21,8 +21,8 @@ from mmseg_moe.datasets.transforms.loading import KNOWN_LOADERS
 from mmseg_moe.models import ExplainableHead, LeanEncoderDecoder
 from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.ops import banded_logits as bands
+from mmseg_moe.ops.arithmetic import fast_arithmetic
 from mmseg_moe.ops.batching import map_in_batches
-from mmseg_moe.ops.bf16 import bf16_autocast
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.explanation import draw_explanation
@@ -76,6 +76,10 @@ class Prediction(NamedTuple):
 
 T = TypeVar("T")
 IMAGES_AT_ONCE = 16
+KNOWN_MODULES = (
+    "mmseg_moe.", "torch.nn.", "mmengine.", "mmcv.cnn.", "mmseg.models.losses.",
+    "mmseg.models.backbones.resnet", "mmseg.models.utils.res_layer",
+)  # fmt: skip
 
 
 class BasePredictor:
@@ -131,20 +135,29 @@ class BasePredictor:
         return {key: [value] for key, value in packed.items()}
 
 
+def _has_only_known_parts(model: object) -> bool:
+    """Whether tests hold all of its parts to fp32's labels: ours, and MMSeg's ResNet."""
+    if not isinstance(model, LeanEncoderDecoder):
+        return False
+    parts = [*model.backbone.modules(), *model.decode_head.modules()]
+    return not model.with_neck and all(type(p).__module__.startswith(KNOWN_MODULES) for p in parts)
+
+
 class Predictor(BasePredictor):
     """Call it with a path, a PIL image, an array or a tensor, for H×W class indices.
 
     A list of them gives a list. Pixels that an image marks as no data are 255.
 
     Attributes:
-        fast: Use bf16 where the processor has it. About one pixel in a thousand then differs.
+        fast: Use bf16 where the processor has it, and otherwise int8 in our ViT. A few pixels in a
+            thousand then differ from fp32's. It is on for a model whose parts are all known to us.
     """
 
     def __init__(
         self, model: Any, config: dict, dataset_meta: dict, meta: dict | None = None
     ) -> None:
         super().__init__(model, config, dataset_meta, meta)
-        self.fast = False
+        self.fast = _has_only_known_parts(model)
         self.input: Preprocessing | None = None
         self.unknown_step = type(model).__name__
         try:
@@ -158,14 +171,19 @@ class Predictor(BasePredictor):
         return next(self.model.parameters(), torch.empty(0)).device
 
     @property
+    def detail(self) -> float:
+        """The share of an image on which a DINOv2 runs at full size."""
+        return getattr(self.model, "detail", 1.0)
+
+    @property
     def explains(self) -> bool:
         return isinstance(getattr(self.model, "decode_head", None), ExplainableHead)
 
-    def _arithmetic(self) -> AbstractContextManager:
-        return bf16_autocast(self.device.type) if self.fast else nullcontext()
+    def arithmetic(self) -> AbstractContextManager:
+        return fast_arithmetic(self.device.type) if self.fast else nullcontext()
 
     def _network(self, inputs: Tensor) -> list[bands.BandedLogits]:
-        with self._arithmetic():
+        with self.arithmetic():
             return self.model.window_rows(inputs)
 
     def _through_mmseg(self, raster: Raster) -> bands.BandedLogits:

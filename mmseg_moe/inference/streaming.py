@@ -12,8 +12,8 @@ import torch
 
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.ops.batching import batch_pixels
-from mmseg_moe.ops.bf16 import supports_bf16
 from mmseg_moe.utils.console import say
 from mmseg_moe.utils.errors import first_line
 
@@ -46,8 +46,9 @@ class Result:
 
 
 def choose_arithmetic(predictor: Predictor, images: Iterable[Source]) -> None:
-    """Turn to bf16 if it is faster on these images, and gives nearly the same labels."""
-    if not isinstance(predictor.model, torch.nn.Module) or not supports_bf16(predictor.device.type):
+    """For a model with others' parts: use bf16 if it is faster on these images, and as good."""
+    is_torch = isinstance(predictor.model, torch.nn.Module)
+    if predictor.fast or not (is_torch and supports_bf16(predictor.device.type)):
         return
     same = []
     seconds = []

@@ -16,6 +16,7 @@ class Explanation:
         names: A caption for each prediction.
         stage_weights: AHFA's weights on its intermediate sums (Eq. 10), fine to coarse.
         mixture: In the ``plus`` head, the explanation of the coarsest level.
+        looked: B×1×h×w, which is 1 where a router had the backbone look closely.
     """
 
     logits: Tensor
@@ -24,6 +25,7 @@ class Explanation:
     names: list[str]
     stage_weights: list[Tensor] = field(default_factory=list)
     mixture: "Explanation | None" = None
+    looked: Tensor | None = None
 
     def parts(self) -> list[tuple[str, Tensor, Tensor]]:
         """The name, prediction and weight of everything weighed, a nested mixture included."""

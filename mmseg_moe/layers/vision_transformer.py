@@ -3,15 +3,28 @@
 ``transformers`` has renamed them between releases, and stored checkpoints could not follow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmseg_moe.ops.arithmetic import (
+    Linear,
+    can_use_onednn,
+    linear_dtype,
+    onednn_linear,
+    prepare_linear,
+)
+
 PATCH = 14
-ATTENTION_ROWS = 384  # their scores stay in cache
+SCORES_AT_ONCE = 2**20  # they stay in cache
+Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+# Each block's converted layers. They are kept outside it, since they cannot be copied or pickled.
+_prepared: WeakKeyDictionary = WeakKeyDictionary()
 
 
 def _named(**parts: nn.Module) -> nn.Module:
@@ -20,12 +33,12 @@ def _named(**parts: nn.Module) -> nn.Module:
 
 def cubic_weights(source: int, size: int, antialias: bool, like: Tensor) -> Tensor:
     """size×source: ``F.interpolate``'s bicubic resampling as a matrix, which ONNX can hold."""
-    places = torch.arange(size, device=like.device) + 0.5
-    scale = source / places.new_ones(size).sum()  # a tensor, so that a trace keeps it variable
+    # Places are whole numbers of half-steps, which a runtime that rounds to bf16 leaves exact.
+    places = (2 * torch.arange(size, device=like.device) + 1) * source
     taps = torch.arange(-2, source + 2, device=like.device)
-    distance = (places[:, None] * scale - 0.5 - taps).abs()
-    if antialias:
-        distance = distance / scale.clamp(min=1)
+    steps = torch.ones_like(places).sum()  # a tensor, so that a trace keeps it variable
+    unit = 2 * steps.clamp(min=source) if antialias else 2 * steps
+    distance = (places[:, None] - (2 * taps + 1) * steps).abs().float() / unit.float()
     a = -0.5 if antialias else -0.75
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
@@ -35,29 +48,23 @@ def cubic_weights(source: int, size: int, antialias: bool, like: Tensor) -> Tens
     return weights @ (taps.clamp(0, source - 1)[:, None] == taps[2:-2]).to(weights.dtype)
 
 
-def _on_plain_cpu(x: Tensor) -> bool:
-    return x.is_cpu and not (x.requires_grad or torch.jit.is_tracing())
-
-
-class _Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        if not _on_plain_cpu(x):
-            return super().forward(x)
-        # As a convolution it runs in oneDNN, whose fp32 is twice as fast as MKL's on AMD.
-        pixels = x[:, None].permute(0, 3, 1, 2)
-        return F.conv2d(pixels, self.weight[..., None, None], self.bias)[:, :, 0].transpose(1, 2)
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Of B×heads×N×width. torch's fused kernel gains nothing from bf16 on most CPUs."""
-    if query.dtype != torch.bfloat16 or not _on_plain_cpu(query):
-        return F.scaled_dot_product_attention(query, key, value)
-    # Taking the keys' mean away changes no softmax, and leaves bf16's few digits to what matters.
-    scaled = query * query.shape[3] ** -0.5
-    centred = key - key.mean(2, keepdim=True)
-    heads = zip(*(x.contiguous().flatten(0, 1) for x in (scaled, centred, value)), strict=True)
-    parts = [(rows @ k.T).softmax(1) @ v for q, k, v in heads for rows in q.split(ATTENTION_ROWS)]
-    return torch.cat(parts).view(query.shape)
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Attention over B×N×heads×width. ``bias`` has a number for each key, added to its scores."""
+    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+    if not can_use_onednn(query):
+        mask = None if bias is None else bias.to(query.dtype)[None]
+        return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2)
+    # torch's fused kernel gains nothing from bf16 on most CPUs. Taking the keys' mean away changes
+    # no softmax, and leaves bf16's few digits to what matters.
+    key = (key - key.mean(2, keepdim=True)).mul_(key.shape[3] ** -0.5)
+    bias = None if bias is None else bias.to(query.dtype)
+    heads = zip(*(x.contiguous().flatten(0, 1) for x in (query, key, value.mT)), strict=True)
+    parts = [
+        onednn_linear(onednn_linear(rows, keys, bias).softmax(1), values, None)
+        for queries, keys, values in heads
+        for rows in queries.tensor_split(-(-len(queries) * len(keys) // SCORES_AT_ONCE))
+    ]
+    return torch.cat(parts).view(query.shape).transpose(1, 2)
 
 
 class _Scale(nn.Module):
@@ -73,21 +80,46 @@ class Block(nn.Module):
         self.head_width = width // heads
         self.norm1 = nn.LayerNorm(width, 1e-6)
         self.norm2 = nn.LayerNorm(width, 1e-6)
-        inputs = {name: _Linear(width, width) for name in ("query", "key", "value")}
+        inputs = {name: nn.Linear(width, width) for name in ("query", "key", "value")}
         self.attention: Any = _named(
-            attention=_named(**inputs), output=_named(dense=_Linear(width, width))
+            attention=_named(**inputs), output=_named(dense=nn.Linear(width, width))
         )
-        self.mlp: Any = _named(fc1=_Linear(width, 4 * width), fc2=_Linear(4 * width, width))
+        self.mlp: Any = _named(fc1=nn.Linear(width, 4 * width), fc2=nn.Linear(4 * width, width))
         self.layer_scale1 = _Scale(width)
         self.layer_scale2 = _Scale(width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        normal = self.norm1(x)
-        shape = (x.shape[0], -1, self.heads, self.head_width)
-        query, key, value = (
-            m(normal).reshape(shape).transpose(1, 2) for m in self.attention.attention.values()
+    def _prepared_layers(self) -> Sequence[Linear]:
+        """Query, key and value become one layer, and each layer scale joins the layer before it."""
+        dtype = linear_dtype()
+        # Writing to `.data` leaves no mark on a parameter, so a few of its values are compared.
+        state = dtype, torch.cat([p.flatten()[:8] for p in self.parameters()]).tolist()
+        if _prepared.get(self, [None])[0] == state:
+            return _prepared[self][1]
+
+        def scaled(layer: nn.Linear, scale: Tensor) -> Linear:
+            return prepare_linear(layer.weight * scale[:, None], layer.bias * scale, dtype)
+
+        inputs = self.attention.attention.values()
+        joined = torch.cat([m.weight for m in inputs]), torch.cat([m.bias for m in inputs])
+        layers = (
+            prepare_linear(*joined, dtype),
+            scaled(self.attention.output.dense, self.layer_scale1.lambda1),
+            prepare_linear(self.mlp.fc1.weight, self.mlp.fc1.bias, dtype, gelu=True),
+            scaled(self.mlp.fc2, self.layer_scale2.lambda1),
         )
-        attended = attend(query, key, value).transpose(1, 2).flatten(2)
+        _prepared[self] = state, layers
+        return layers
+
+    def forward(self, x: Tensor, attention: Attention = attend) -> Tensor:
+        shape = (x.shape[0], -1, self.heads, self.head_width)
+        normal = self.norm1(x)
+        if can_use_onednn(x):
+            project, output, widen, narrow = self._prepared_layers()
+            inputs = [part.reshape(shape) for part in project(normal).chunk(3, 2)]
+            x = x + output(attention(*inputs).flatten(2))
+            return x.add_(narrow(widen(self.norm2(x))))
+        inputs = [layer(normal).reshape(shape) for layer in self.attention.attention.values()]
+        attended = attention(*inputs).flatten(2)
         x = x + self.attention.output.dense(attended) * self.layer_scale1.lambda1
         return x + self.mlp.fc2(F.gelu(self.mlp.fc1(self.norm2(x)))) * self.layer_scale2.lambda1
 
@@ -127,13 +159,20 @@ class VisionTransformer(nn.Module):
         self.encoder: Any = _named(layer=nn.ModuleList(Block(width, heads) for _ in range(depth)))
         self.layernorm = nn.LayerNorm(width, 1e-6)
 
-    def block_outputs(self, image: Tensor, blocks: Sequence[int]) -> Tensor:
-        """B×h×w×(blocks·width), normalised. The image's sides are multiples of ``PATCH``."""
-        x = self.embeddings(image)
+    def encode(self, x: Tensor, blocks: Sequence[int], attentions: Iterable[Attention]) -> Tensor:
+        """From tokens to these blocks' normalised outputs, joined, less the special tokens."""
         outputs = []
-        for index, block in enumerate(self.encoder.layer[: max(blocks) + 1]):
-            x = block(x)
+        layers = zip(self.encoder.layer[: max(blocks) + 1], attentions, strict=False)
+        for index, (block, attention) in enumerate(layers):
+            x = block(x, attention)
             if index in blocks:
                 outputs.append(self.layernorm(x[:, self.special_tokens :]))
+        return torch.cat(outputs, 2)
+
+    def block_outputs(
+        self, image: Tensor, blocks: Sequence[int], attention: Attention = attend
+    ) -> Tensor:
+        """B×h×w×(blocks·width), normalised. The image's sides are multiples of ``PATCH``."""
+        features = self.encode(self.embeddings(image), blocks, repeat(attention))
         size = image.shape[2] // PATCH, image.shape[3] // PATCH
-        return torch.cat(outputs, 2).reshape(image.shape[0], *size, -1)
+        return features.reshape(image.shape[0], *size, -1)

@@ -13,4 +13,4 @@ from .decode_heads import (
     UnlikeExpertsHead,
 )
 from .losses import MixtureOfExpertsLoss, UpsampleCrossEntropyLoss
-from .segmentors import LeanEncoderDecoder, LeanTTAModel
+from .segmentors import LeanEncoderDecoder, LeanTTAModel, UncertaintyRouter

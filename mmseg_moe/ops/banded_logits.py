@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .geometry import bilinear_axis
 
-BAND_ELEMENTS = 2**22
+BAND_ELEMENTS = 2**20  # a larger band leaves the cache
 GPU_BAND_ELEMENTS = 2**26  # a band must outweigh its kernel launches
 
 

@@ -60,6 +60,11 @@ def draw_explanation(
     top, bottom = figure.subfigures(2, height_ratios=heights, squeeze=False).flat
     scene, prediction, winner = top.subplots(1, 3)
     scene.imshow(rgb)
+    caption = "image"
+    if explanation.looked is not None:
+        looked = F.interpolate(explanation.looked.float(), (height, width))[0, 0].cpu().numpy()
+        scene.imshow(0 * looked, cmap="gray", alpha=0.6 * (1 - looked))
+        caption = "image, bright where it looked closely"
     # Over the scene's own colours, the classes' would not match the legend.
     grey = np.asarray(Image.fromarray(rgb).convert("L").convert("RGB"))
     prediction.imshow(blend(grey, labels, palette))
@@ -88,7 +93,7 @@ def draw_explanation(
     for axes, weights in zip(panels, maps, strict=False):
         picture = axes.imshow(weights, vmin=0, vmax=1, cmap="turbo")
     bottom.colorbar(picture, ax=panels, label="weight", shrink=0.8)
-    titles = ["image", "prediction", "largest weight", *names, *[""] * columns]
+    titles = [caption, "prediction", "largest weight", *names, *[""] * columns]
     for axes, title in zip([scene, prediction, winner, *panels], titles, strict=False):
         words, font = text_and_font(title, 0)
         axes.set_title(words, parse_math=False, fontproperties=FontProperties(fname=font, size=12))

@@ -57,7 +57,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(vit, monkeypatch
     whole = mmseg_moe.train(block_folder(all=6), backbone=vit, work_dir="whole", **QUICK)
 
     def interrupting(model, *args, real=LeanEncoderDecoder.loss):
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGTERM)
         return real(model, *args)
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):

@@ -76,7 +76,7 @@ class Project:
                 self.models.append(model)
                 if self.interrupts:
                     self.interrupts = False
-                    signal.raise_signal(signal.SIGINT)
+                    signal.raise_signal(signal.SIGTERM)
             if mode == "predict":
                 asked = list(getattr(model.decode_head, "_asked", [0]))
                 self.predicted_by.update(

@@ -17,7 +17,7 @@ from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets.synthetic import write_scenes
 from mmseg_moe.engine.resolve import resolve
-from mmseg_moe.ops.bf16 import supports_bf16
+from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.utils.errors import InputError
 
 RATES, TYPES = [], set()

@@ -33,11 +33,10 @@ def predictor(head, steps=(), backbone=TINY_RESNET, padding=None, bands=3, swap=
         **changes,
     )
     model = open_gates(MODELS.build(ConfigDict(config))).eval()
-    return Predictor(
-        model,
-        dict(model=config, test_pipeline=[*steps, dict(type="PackSegInputs")]),
-        dict(classes=CLASSES),
-    )
+    parts = dict(model=config, test_pipeline=[*steps, dict(type="PackSegInputs")])
+    result = Predictor(model, parts, dict(classes=CLASSES))
+    result.fast = False
+    return result
 
 
 def scene(size):
@@ -149,7 +148,7 @@ def test_transformers_take_any_size_or_the_export_says_so(name, monkeypatch):
     model = predictor(head_config("moe", in_channels=width, in_index=3), backbone=backbone)
     said = export.export_onnx(model, "model.onnx")
     assert_same(model, [scene((96, 128))])
-    assert ("any size," in said) == (name not in ("swin", "vit"))
+    assert ("any size," in said) == (name == "dinov2")
     if "any size," in said:
         assert_same(model, [scene((150, 70))])
     else:
@@ -172,3 +171,12 @@ def test_the_command(name, planned):
     assert cli("export --out model.onnx", name) == 0
     assert_same(load_model(name, device="cpu"), [scene((70, 230))])
     assert cli("predict model.onnx --out out", save("a.png", scene((40, 40)))) == 0
+
+
+@pytest.mark.parametrize("share", [0, 0.35])
+def test_a_routed_graph_takes_any_size(share):
+    backbone = dict(type="DINOv2", arch=TINY_VIT, detail_channels=4)
+    head = head_config("plus", in_channels=[4, 64], in_index=[0, 1])
+    model = predictor(head, backbone=backbone, router=dict(type="UncertaintyRouter", share=share))
+    assert "any size," in export.export_onnx(model, "model.onnx")
+    assert_same(model, [scene((150, 70)), scene((20, 200))])

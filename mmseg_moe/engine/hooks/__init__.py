@@ -2,6 +2,7 @@
 
 from .checkpoint import AtomicCheckpointHook
 from .console import ConsoleHook
+from .detail import DetailSearchHook
 from .extra_outputs import ExpertReportHook, SavePredictionsHook
 from .gate_monitor import GateMonitorHook
 from .guards import CheckpointFitHook, DataCheckHook, FiniteLossHook, SameBuffersHook

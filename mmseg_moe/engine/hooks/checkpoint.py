@@ -76,10 +76,10 @@ def write_checkpoint(
     if save_param_scheduler and runner.param_schedulers:
         checkpoint["param_schedulers"] = _scheduler_states(runner.param_schedulers)
     runner.call_hook("before_save_checkpoint", checkpoint=checkpoint)
-    _save(checkpoint, path)
+    save_content(checkpoint, path)
 
 
-def _save(checkpoint: dict, path: Path) -> None:
+def save_content(checkpoint: dict, path: Path) -> None:
     try:
         with atomic_write(path) as stream:
             torch.save(plain_data(checkpoint), stream)
@@ -119,7 +119,7 @@ def _current_scores(runner: Runner, path: Path) -> dict[str, float]:
         validate_without_hooks(runner)
     checkpoint.meta.update(_score_meta(runner))
     if is_main_process():
-        _save(checkpoint.content, path)
+        save_content(checkpoint.content, path)
     return checkpoint.meta["scores"]
 
 

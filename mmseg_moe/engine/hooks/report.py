@@ -72,7 +72,8 @@ class ReportHook(LossReaderHook):
         with ExitStack() as stack:
             if best and not best.stem.endswith((f"iter_{step}", f"epoch_{runner.epoch}")):
                 step = stack.enter_context(using_weights(runner, best)).meta["iter"]
-                validate_without_hooks(runner)
+                if state_of(runner).score is None:  # or else a hook has scored these weights
+                    validate_without_hooks(runner)
             self._write(runner, runner.val_loop.evaluator, f"step {step}")
 
     def _write(
@@ -86,7 +87,9 @@ class ReportHook(LossReaderHook):
         from mmseg_moe.evaluation.report import page
 
         state = state_of(runner)
-        score = state.score = (evaluator and evaluator.score) or Score.absent()
+        if tested or state.score is None:
+            state.score = (evaluator and evaluator.score) or Score.absent()
+        score = state.score
         if not is_main_process() or (evaluator and not evaluator.scored):
             return
         shown: dict = {"doubtful_labels": []}

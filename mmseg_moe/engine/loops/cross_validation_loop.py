@@ -43,8 +43,8 @@ class CrossValidationLoop(ValLoop):
     """Validation for a ``LabelledFolder`` with ``folds``, under any model.
 
     Once the run has trained on all images, this trains the same config a few times more, each time
-    without some folds. Each image is scored by the model that never saw it. Those models are then
-    dropped, and their score stands for the run's.
+    without some folds. Each image is scored by the model that never saw it. Those models are not
+    saved, and their score stands for the run's.
 
     Args:
         runs: 4 leaves out one fold at a time, and 2 leaves out two.
@@ -78,6 +78,7 @@ class CrossValidationLoop(ValLoop):
         for split in ("val", "test"):
             cfg.update({f"{split}_{part}": None for part in ("cfg", "dataloader", "evaluator")})
         cfg.default_hooks.update(checkpoint=None, report=None, gate_monitor=None, data_check=None)
+        cfg.default_hooks.detail = None
         cfg.visualizer = {"type": "SegLocalVisualizer", "vis_backends": []}
         cfg.update(work_dir=work_dir, resume=False, log_level="ERROR")
         return cfg
@@ -92,6 +93,7 @@ class CrossValidationLoop(ValLoop):
         runner.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         model.load_state_dict(checkpoint["state_dict"])
         model.zero_grad(set_to_none=True)
+        model.router = getattr(unwrap_model(self.runner), "router", None)  # one share for all
         return model
 
     def _train_blind_models(self) -> None:
@@ -113,16 +115,18 @@ class CrossValidationLoop(ValLoop):
             again = command("train", "--work-dir", self.runner.cfg.work_dir, "--resume")
             message = f"The model is trained and saved, but has no score yet. To go on:\n  {again}"
             raise Stopped(stop.signal, message) from None
-        finally:
-            self._blind_models.clear()
 
-    @torch.no_grad()
-    def run_iter(self, idx: int, data_batch: dict) -> None:
-        self.runner.call_hook("before_val_iter", batch_idx=idx, data_batch=data_batch)
+    def predict(self, data_batch: dict) -> list:
         outputs = []
         for image, sample in zip(data_batch["inputs"], data_batch["data_samples"], strict=True):
             model = self._blind_models.get(sample.get("fold"), self.runner.model)
             outputs += model.val_step({"inputs": [image], "data_samples": [sample]})
+        return outputs
+
+    @torch.no_grad()
+    def run_iter(self, idx: int, data_batch: dict) -> None:
+        self.runner.call_hook("before_val_iter", batch_idx=idx, data_batch=data_batch)
+        outputs = self.predict(data_batch)
         self.evaluator.process(data_samples=outputs, data_batch=data_batch)
         self.runner.call_hook(
             "after_val_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs

@@ -25,7 +25,7 @@ from mmseg_moe.datasets.scene_dataset import inner_datasets
 from mmseg_moe.datasets.transforms.resize import place_on_class
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
-from mmseg_moe.ops.bf16 import bf16_autocast
+from mmseg_moe.ops.arithmetic import bf16_autocast
 from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.config import find_typed_dicts
 from mmseg_moe.utils.console import track

@@ -11,7 +11,7 @@ from mmseg.registry import OPTIM_WRAPPERS
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from mmseg_moe.ops.bf16 import bf16_autocast, supports_bf16
+from mmseg_moe.ops.arithmetic import bf16_autocast, supports_bf16
 from mmseg_moe.utils.errors import InputError
 
 

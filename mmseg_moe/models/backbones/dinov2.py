@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from mmseg_moe.checkpoint import LoadPolicy, load, read_checkpoint
 from mmseg_moe.checkpoint.locate import download_from_hub
+from mmseg_moe.layers.routing import CoarsePass, Glance
 from mmseg_moe.layers.vision_transformer import PATCH, VisionTransformer
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import read_text
@@ -93,15 +94,18 @@ class PublishedViT(VisionTransformer, BaseModule):
             load(self, checkpoint, LoadPolicy())
         self._is_init = True
 
-    def compute(self, image: Tensor) -> Tensor:
+    def fit_image(self, image: Tensor, multiple: int) -> Tensor:
         if image.shape[1] != 3:  # the first three of RGB and infrared, or else three far apart
             last = int(image.shape[1]) - 1
             image = image[:, [0, 1, 2] if last == 3 else [0, last // 2, last]]
-        if torch.jit.is_tracing() or image.shape[2] % PATCH or image.shape[3] % PATCH:
+        if torch.jit.is_tracing() or image.shape[2] % multiple or image.shape[3] % multiple:
             # Resized, not padded, so that the maps still cover just the image.
-            size = [(side + PATCH - 1) // PATCH * PATCH for side in image.shape[2:]]
+            size = [(side + multiple - 1) // multiple * multiple for side in image.shape[2:]]
             image = F.interpolate(image, size, mode="bilinear")
-        return self.block_outputs(image, self.blocks)
+        return image
+
+    def compute(self, image: Tensor) -> Tensor:
+        return self.block_outputs(self.fit_image(image, PATCH), self.blocks)
 
     def forward(self, image: Tensor) -> Tensor:
         return (self.recall or self.compute)(image).permute(0, 3, 1, 2)
@@ -172,7 +176,7 @@ class DINOv2(BaseModule):
             self.vit.layernorm.requires_grad_(True)
         self.drop_channels = drop_channels
         self.join_blocks = join_blocks
-        self.detail = None
+        self.detail: Any = None
         if detail_channels:
             width = detail_channels * detail_copies
             shared = {"kernel_size": 3, "padding": 1, "norm_cfg": {"type": "BN"}}
@@ -189,6 +193,16 @@ class DINOv2(BaseModule):
                 joined.new_ones(len(joined), 1, 1, joined.shape[1]), self.drop_channels
             )
             joined = (joined.permute(0, 2, 3, 1) * kept).permute(0, 3, 1, 2)
-        if self.detail:
-            return self.detail(image), joined
+        return self._maps(self.detail and self.detail(image), joined)
+
+    def _maps(self, detail: Tensor | None, joined: Tensor) -> tuple[Tensor, ...]:
+        if detail is not None:
+            return detail, joined
         return (joined,) if self.join_blocks else joined.split(self.width, 1)
+
+    def glance(self, image: Tensor) -> Glance:
+        """Run the ViT at half size. A ``LeanEncoderDecoder`` with a router calls this."""
+        detail = self.detail and self.detail(image)
+        coarse = CoarsePass(self.vit, self.vit.fit_image(image, 2 * PATCH), self.vit.blocks)
+        maps = self._maps(detail, coarse.features)
+        return maps, lambda choose: self._maps(detail, coarse.refine(choose))

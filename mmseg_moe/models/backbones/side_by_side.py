@@ -1,9 +1,12 @@
 from collections.abc import Sequence
+from typing import Any
 
 import torch.nn.functional as F
 from mmengine.model import BaseModule, ModuleList
 from mmseg.registry import MODELS
 from torch import Tensor
+
+from mmseg_moe.layers.routing import Glance
 
 MULTIPLE = 16  # at other sizes, a ResNet's maps overhang the image
 
@@ -45,3 +48,17 @@ class SideBySide(BaseModule):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         pairs = zip(self.backbones, self.scales, strict=True)
         return tuple(level for net, scale in pairs for level in net(_scaled(image, scale)))
+
+    def glance(self, image: Tensor) -> Glance:
+        """As in ``DINOv2``. The backbones that cannot look twice run once, in full."""
+
+        def glance_of(net: Any, x: Tensor) -> Glance:
+            if hasattr(net, "glance"):
+                return net.glance(x)
+            maps = net(x)
+            return maps, lambda choose: maps
+
+        pairs = zip(self.backbones, self.scales, strict=True)
+        glances = [glance_of(net, _scaled(image, scale)) for net, scale in pairs]
+        first = tuple(level for maps, _ in glances for level in maps)
+        return first, lambda choose: tuple(x for _, refine in glances for x in refine(choose))

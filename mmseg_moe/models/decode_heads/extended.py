@@ -38,6 +38,7 @@ class ExtendedHead(ExplainableHead):
         self, *, base: dict, expert: dict, claims: Sequence[int], num_classes: int, **kwargs: Any
     ) -> None:
         super().__init__(1, 1, num_classes=num_classes, **kwargs)
+        self.claims = list(claims)
         self.base = MODELS.build(base).requires_grad_(False)
         self.expert = MODELS.build({**expert, "num_classes": 1 + len(claims)})
         self.mediator = nn.Conv2d(max(self.base.num_classes, 2), 1 + len(claims), 3, padding=1)

@@ -1,5 +1,6 @@
 """MMSeg's segmentor with the same weights and results, in less time and memory."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,9 @@ from mmseg_moe.compat.layers import has_narrow_shortcut, protect_dilated_depthwi
 from mmseg_moe.ops import banded_logits as rows
 from mmseg_moe.ops.batching import map_in_batches
 from mmseg_moe.ops.sliding_windows import SlidingWindows
+from mmseg_moe.utils.errors import InputError
 
+from ..backbones import DINOv2
 from ..decode_heads import FoldExpertsHead
 from ..losses.decode import decode_losses
 
@@ -74,6 +77,8 @@ class LeanEncoderDecoder(EncoderDecoder):
         channels_last: Use the memory format in which convolutions run fastest, where it is safe.
         keep_logits: ``False`` makes ``predict`` return labels alone, in bounded memory.
         frozen_backbone: Leave the backbone and neck as they are, statistics included.
+        router: Such as ``dict(type='UncertaintyRouter', share=0.2)``. In evaluation, a ``DINOv2``
+            then runs at half size, and at full size only in the cells that this chooses.
         test_cfg: As in MMSeg. Inputs of more than ``slide_above`` pixels always take
             windows, which are blended.
     """
@@ -84,6 +89,7 @@ class LeanEncoderDecoder(EncoderDecoder):
         channels_last: bool = False,
         keep_logits: bool = True,
         frozen_backbone: bool = False,
+        router: dict | None = None,
         **kwargs: Any,
     ) -> None:
         kwargs["test_cfg"] = ConfigDict({"mode": "whole", **(kwargs.get("test_cfg") or {})})
@@ -92,6 +98,9 @@ class LeanEncoderDecoder(EncoderDecoder):
             kwargs["data_preprocessor"] = {**preprocessor, "type": LeanPreProcessor}
         super().__init__(**kwargs)
         self.keep_logits = keep_logits
+        self.router: Any = router and MODELS.build(router)
+        if self.detail < 1 and not self.can_route:
+            raise InputError("Only a model on DINOv2 can look at less than all of an image")
         self.channels_last = channels_last and not has_narrow_shortcut(self)
         if self.channels_last:
             self.to(memory_format=torch.channels_last)
@@ -107,10 +116,26 @@ class LeanEncoderDecoder(EncoderDecoder):
             getattr(self, name).eval()
         return self
 
+    @property
+    def can_route(self) -> bool:
+        has_dinov2 = any(isinstance(part, DINOv2) for part in self.backbone.modules())
+        return has_dinov2 and hasattr(self.backbone, "glance")
+
+    @property
+    def detail(self) -> float:
+        """The share of an image on which a DINOv2 runs at full size, in evaluation."""
+        return self.router.share if self.router else 1.0
+
     def extract_feat(self, inputs: Tensor) -> list[Tensor]:
         if self.channels_last:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
-        return super().extract_feat(inputs)
+        if self.training or self.detail == 1:
+            return super().extract_feat(inputs)
+        neck = self.neck if self.with_neck else tuple
+        maps, refine = self.backbone.glance(inputs)
+        if self.detail > 0:
+            maps = refine(partial(self.router, self.decode_head(neck(maps))))
+        return neck(maps)
 
     def loss(self, inputs: Tensor, data_samples: SampleList) -> dict:
         return fused_losses(self, inputs, data_samples)
