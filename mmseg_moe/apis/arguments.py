@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from mmseg_moe.datasets.io.masks import Value
 from mmseg_moe.datasets.mask_values import parse_value
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import use_mixed_precision
 from mmseg_moe.engine.schedules import scale_schedule
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import CONFIGS, dataset_configs, find_config, read_config
-from mmseg_moe.utils.errors import InputError
 
 PathLike = str | Path
 Names = str | Sequence[str]
@@ -61,11 +61,8 @@ class RunArgs:
         """Those that only a data folder takes, by their names on the command line."""
         planning = {"minutes": self.minutes, "backbone": self.backbone, "fps": self.fps}
         values = {**vars(self.data_options), **planning}
-        return {
-            f"--{key.replace('_', '-')}": repr(value)
-            for key, value in values.items()
-            if value != getattr(DataOptions, key, None)
-        }
+        given = {k: value for k, value in values.items() if value != getattr(DataOptions, k, None)}
+        return {f"--{key.replace('_', '-')}": repr(value) for key, value in given.items()}
 
     def stored(self, work_dir: str | Path) -> dict:
         """A config inside the work directory is named from there, so that the two can move."""
@@ -146,9 +143,7 @@ def make_args(source: PathLike | None, **options: Any) -> RunArgs:
     options.update({key: os.path.expanduser(options[key]) for key in _PATHS if key in options})
     options["more_data"] = [*map(os.path.expanduser, options.get("more_data", ()))]
     source = source and os.path.expanduser(source)
-    for_data = {
-        key.name: options.pop(key.name) for key in fields(DataOptions) if key.name in options
-    }
+    for_data = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
     for key in options.keys() & {"minutes", "fps"}:
         if not 0 < options[key] < 1e6:
             raise InputError(f"--{key} must be more than 0, got {options[key]}")
@@ -168,9 +163,8 @@ def make_args(source: PathLike | None, **options: Any) -> RunArgs:
         find_config(source)
     if "seed" in for_data:
         cfg_options = {**args.cfg_options, "randomness.seed": for_data["seed"]}
-        args = replace(
-            args, cfg_options=cfg_options, data_options=replace(args.data_options, seed=0)
-        )
+        unseeded = replace(args.data_options, seed=0)
+        args = replace(args, cfg_options=cfg_options, data_options=unseeded)
     option = next(iter(args.planning_options()), None)
     if option:
         raise InputError(

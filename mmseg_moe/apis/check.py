@@ -24,9 +24,8 @@ from mmseg_moe.datasets.labelled_folder import share_index
 from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.engine.records import after_training
 from mmseg_moe.evaluation.selection import select
+from mmseg_moe.utils import building_from_config, some
 from mmseg_moe.utils.config import as_list, dataset_configs, settle_model_config
-from mmseg_moe.utils.console import some
-from mmseg_moe.utils.errors import building_from_config
 
 from .arguments import Names, PathLike, RunArgs, Values, configure, make_args, running_command
 
@@ -110,15 +109,9 @@ def _check_folders(args: RunArgs) -> ResultsBySplit:
     def check_split(number: int, split: str) -> CheckResult:
         settings = folder_dataset(scans[number], maps[number])
         del settings["type"]
-        dataset = LabelledFolder(
-            **settings,
-            split=split,
-            metainfo={"classes": class_map.classes},
-            pipeline=pipeline,
-            lazy_init=True,
-            index=index,
-            folder_values=[folder_map.values for folder_map in maps],
-        )
+        settings.update(split=split, metainfo={"classes": class_map.classes}, pipeline=pipeline)
+        settings.update(index=index, folder_values=[folder_map.values for folder_map in maps])
+        dataset = LabelledFolder(**settings, lazy_init=True)
         return check_dataset(dataset)
 
     results = {split: [check_split(0, split)] for split in index.splits if index.splits[split]}

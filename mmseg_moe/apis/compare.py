@@ -12,8 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.stored_config import stored_config
-from mmseg_moe.evaluation.comparison.files import ComparisonFiles
-from mmseg_moe.evaluation.comparison.tables import (
+from mmseg_moe.evaluation.comparison import (
+    ComparisonFiles,
     Variant,
     read_run,
     require_same_images,
@@ -21,10 +21,8 @@ from mmseg_moe.evaluation.comparison.tables import (
 )
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.utils import InputError, say_notes, synchronize
 from mmseg_moe.utils.config import find_config
-from mmseg_moe.utils.console import say_notes
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.machine import synchronize
 
 from .arguments import running_command
 from .train_variants import train_variants
@@ -32,7 +30,7 @@ from .train_variants import train_variants
 
 @dataclass(frozen=True)
 class Comparison:
-    """``evaluation.comparison.tables`` turns the variants into rows."""
+    """``evaluation.comparison`` turns the variants into rows."""
 
     variants: list[Variant]
     table: Path
@@ -135,7 +133,7 @@ def measure_cost(predictor: Predictor, size: list[int]) -> dict[str, float]:
         size = list(predictor.input.network_size(*size))
     inputs = torch.zeros(1, bands, *size, device=predictor.device)
     counter = _flop_counter()
-    with counter:
+    with counter, torch.enable_grad():  # which keeps to the operators that it can count
         predictor.model(inputs, mode="tensor")
     seconds: list[float] = []
     while sum(seconds) < MAX_SECONDS and len(seconds) < MAX_PASSES:

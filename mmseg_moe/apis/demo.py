@@ -5,7 +5,7 @@ from pathlib import Path
 from mmseg_moe.checkpoint import run_checkpoints
 from mmseg_moe.datasets.synthetic import CLASSES, write_scenes
 from mmseg_moe.inference.load_model import load_model
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import Output
 
 from .train import TrainResult, train
 
@@ -18,17 +18,11 @@ def run_demo(work_dir: str | Path, max_iters: int | None = None) -> tuple[TrainR
     scenes = folder / "drawn_scenes"
     write_scenes(scenes, {"train": 400, "val": 40})
     names = scenes / "classes.txt"
-    if not (names).exists():
+    if not names.exists():
         Output(names).write("\n".join(CLASSES))
     resume = bool(run_checkpoints(folder))
-    result = train(
-        scenes,
-        work_dir=folder,
-        minutes=MINUTES,
-        backbone="tiny",
-        max_iters=max_iters,
-        resume=resume,
-    )
+    options: dict = {"minutes": MINUTES, "backbone": "tiny", "max_iters": max_iters}
+    result = train(scenes, work_dir=folder, resume=resume, **options)
     sample = min((scenes / "images" / "val").iterdir())
     load_model(folder).write_results([sample], folder / "pictures", explain=True)
     return result, folder / "pictures" / "explain" / sample.name

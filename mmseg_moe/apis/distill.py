@@ -163,25 +163,14 @@ def _plan_student(model: str, places: Sequence[str], args: RunArgs) -> tuple[dic
     taught = sorted(set(labels.names).difference(held))
 
     left = max(round(minutes - (time.monotonic() - start) / 60, 1), minutes / 2)
-    setup = setup_new_model(
-        index,
-        class_map,
-        spec,
-        left,
-        scaling=teacher.band_scaling,
-        extra_images=len(taught),
-        fps=args.fps,
-    )
+    options: dict = {"scaling": teacher.band_scaling, "extra_images": len(taught), "fps": args.fps}
+    setup = setup_new_model(index, class_map, spec, left, **options)
     config = build_config(index, class_map, setup)
     metainfo = config["data"]["metainfo"]
     if taught:
         times = MIN_TRUE_SHARE / (1 - MIN_TRUE_SHARE) * len(taught) / len(index.splits["train"])
         loader = config["train_dataloader"]
-        true = {
-            "type": "RepeatDataset",
-            "times": max(1, round(times)),
-            "dataset": loader["dataset"],
-        }
+        true = dict(type="RepeatDataset", times=max(1, round(times)), dataset=loader["dataset"])
         predicted = labels.dataset(taught, "train", metainfo, config["train_pipeline"])
         loader["dataset"] = concatenated(true, predicted)
         config["taught_by"] = model_reference(model)
@@ -200,11 +189,8 @@ def _photos_for_agreement(
     """Whole groups of photos, of which neither the student nor its teacher sees any."""
     every = photos + index.splits["train"]
     is_new = [not matches.same for matches in teacher.provenance.match(photos)]
-    groups = [
-        group
-        for group in find_groups(every, index.group_names)
-        if all(number < len(photos) and is_new[number] for number in group)
-    ]
+    groups = find_groups(every, index.group_names)
+    groups = [group for group in groups if all(n < len(photos) and is_new[n] for n in group)]
     limit = min(MAX_AGREEMENT_PHOTOS, -(-len(photos) // FOLDS), len(photos) - 1)
     held: list[str] = []
     for group in sorted(groups, key=lambda group: every[group[0]].digest):
@@ -245,9 +231,9 @@ def _unseen_photos(places: Sequence[str], index: DatasetIndex) -> list[SampleSta
     scored = index.splits["val"] + index.splits["test"]
     held = scored + [photo for photo in photos if photo.sample.image in held_paths]
     leaks = find_copies(photos, held)
+    copies = [photos[number].sample.image for number in sorted(leaks)]
     index.notes += note_about(
-        [photos[number].sample.image for number in sorted(leaks)],
-        "photo(s) are copies of validation or test images, and are left out",
+        copies, "photo(s) are copies of validation or test images, and are left out"
     )
     known = leaks | find_copies(photos, index.splits["train"])
     return list({p.digest: p for number, p in enumerate(photos) if number not in known}.values())
@@ -271,7 +257,5 @@ def _label_photos(
         else:
             labels.add(result.name, result.prediction.labels)
     done = len(failures) + len(labels.names)
-    return [
-        *note_about(failures, "photo(s) could not be labelled"),
-        *note_about(paths[done:], "photo(s) are left out for want of --minutes"),
-    ]
+    notes = note_about(failures, "photo(s) could not be labelled")
+    return notes + note_about(paths[done:], "photo(s) are left out for want of --minutes")

@@ -20,8 +20,8 @@ from mmseg_moe.engine.resume import find_resume_state
 from mmseg_moe.engine.run_state import unwrap_model
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import settle_model_config
-from mmseg_moe.utils.errors import InputError
 
 from .arguments import (
     LENGTH,
@@ -70,11 +70,9 @@ def extend(
     model = os.path.expanduser(model)
     if not args.data:
         return extend_by_config(model, args)
-    args = replace(
-        args,
-        work_dir=str(work_dir_for_data(args.data, args.work_dir, "_extended")),
-        planned_with={"MODEL": last_name(model), "DATA": last_name(args.data)},
-    )
+    folder = work_dir_for_data(args.data, args.work_dir, "_extended")
+    inputs = {"MODEL": last_name(model), "DATA": last_name(args.data)}
+    args = replace(args, work_dir=str(folder), planned_with=inputs)
     return run_training(args, partial(_plan_extension, model))
 
 

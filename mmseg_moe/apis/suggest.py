@@ -16,10 +16,7 @@ from mmseg_moe.inference.file_names import find_inputs, is_video, output_stems
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.inference.polygons import write_labelme
 from mmseg_moe.inference.predictor import Predictor
-from mmseg_moe.utils.console import say_notes, show, track
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import file_digest
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import InputError, Output, file_digest, say_notes, show, track
 
 from .arguments import PathLike, running_command
 
@@ -46,9 +43,8 @@ def suggest(
             raise InputError("There is no photo that the model has not trained on, or been given")
         stems = output_stems(names)
         files = [Path(stats.sample.image) for stats in order]
-        return _write(
-            predictor, {file: "_".join(stems[file].parts) for file in files}, count, folder
-        )
+        flat_names = {file: "_".join(stems[file].parts) for file in files}
+        return _write(predictor, flat_names, count, folder)
 
 
 def _draw_from_unlike_groups(
@@ -57,10 +53,7 @@ def _draw_from_unlike_groups(
     """The new photos in a random order, in which each group has one turn before any has two."""
     known = provenance.held_out | {stats.digest[:SHORT_DIGEST] for stats in given}
     pool = list({stats.digest: stats for stats in [*pool, *given]}.values())
-    is_known = [
-        bool(provenance.with_pixels_of(stats)) or stats.digest[:SHORT_DIGEST] in known
-        for stats in pool
-    ]
+    is_known = [provenance.with_pixels_of(s) or s.digest[:SHORT_DIGEST] in known for s in pool]
     is_familiar = [bool(matches.alike) for matches in provenance.match(pool)]
     turns = {}
     for group in find_groups(pool, {}):

@@ -38,9 +38,7 @@ from mmseg_moe.engine.resume import find_resume_state
 from mmseg_moe.engine.run_state import claim_work_dir, state_of
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.evaluation.score import Score
-from mmseg_moe.utils.console import say_notes, some
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import InputError, Output, say_notes, some
 
 from .arguments import (
     Names,

@@ -41,9 +41,8 @@ def batch_choices(scale: Scale, *, stores_features: bool, tunes: bool) -> list[B
     """From the largest to the smallest."""
     if get_device() == "cuda":
         return [ON_A_GPU.within(scale)]
-    ladder = [
-        batch.within(scale) for batch in (ON_STORED_FEATURES if stores_features else ON_IMAGES)
-    ]
+    shapes = ON_STORED_FEATURES if stores_features else ON_IMAGES
+    ladder = [batch.within(scale) for batch in shapes]
     usual = ladder[0]._replace(crop=336).within(scale) if tunes else ladder[0]
     if not stores_features and usual.crop <= ON_IMAGES[-1].crop:
         return [usual._replace(size=8)]

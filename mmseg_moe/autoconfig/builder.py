@@ -13,8 +13,8 @@ from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.io.tiff import is_tiff
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.segmentors.router import has_dinov2
+from mmseg_moe.utils import Output
 from mmseg_moe.utils.config import Expression, base_reference, literal, source_of
-from mmseg_moe.utils.outputs import Output
 
 from .batch_size import BatchShape
 from .scale import Scale
@@ -105,13 +105,8 @@ def _schedule(setup: TrainingSetup, first_pipeline: list[dict] | None) -> dict:
     budget = setup.budget
     loop: dict = {"type": "FastTrainLoop"}
     if setup.stores_features:
-        loop = {
-            "type": "StoredFeatureLoop",
-            "views": budget.views,
-            "crop": setup.batch.crop // PATCH,
-            "on_object": setup.batch.on_object,
-            "relight": setup.relight_strength,
-        }
+        loop = dict(type="StoredFeatureLoop", views=budget.views, crop=setup.batch.crop // PATCH)
+        loop.update(on_object=setup.batch.on_object, relight=setup.relight_strength)
         if first_pipeline:
             loop["first_pipeline"] = first_pipeline
     val_interval = -(-budget.steps // budget.validations)

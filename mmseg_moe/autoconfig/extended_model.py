@@ -14,8 +14,8 @@ from mmseg_moe.datasets.mask_decoder import BACKGROUND, is_background
 from mmseg_moe.engine.hooks.detail import SHARES
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.models.segmentors.router import has_dinov2
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import find_typed_dicts
-from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.palettes import distinct_colours
 
 from .batch_size import batch_choices
@@ -68,10 +68,8 @@ def extend_classes(index: DatasetIndex, old: Predictor) -> ExtendedClasses:
         new_names[None] = None
     values = [(value, new_names.get(name, spare)) for value, name in data_map.values]
     colours = old.palette + distinct_colours(len(classes))[len(old.classes) :]
-    return ExtendedClasses(
-        class_map=ClassMap(classes, values, colours),
-        claims=[classes.index(name) for name in labelled],
-    )
+    claims = [classes.index(name) for name in labelled]
+    return ExtendedClasses(ClassMap(classes, values, colours), claims)
 
 
 @torch.no_grad()
@@ -81,21 +79,12 @@ def _extended_model(old: Predictor, claims: list[int], classes: int, weights: li
     maps = old.model.extract_feat(torch.zeros(1, old.input.bands, 224, 224, device=old.device))
     finest = max(range(len(maps)), key=lambda at: maps[at].shape[2])
     deepest = max(range(len(maps)), key=lambda at: (maps[at].shape[1], at))
-    expert = {
-        "channels": 64,
-        "reduce_channels": 128,
-        "dilations": (1, 2, 4),
-        "norm_cfg": {"type": "BN"},
-        "dropout_ratio": 0.0,
-    }
+    expert: dict = dict(channels=64, reduce_channels=128, dilations=(1, 2, 4))
+    expert.update(norm_cfg=dict(type="BN"), dropout_ratio=0.0)
     if maps[finest].shape[2] > maps[deepest].shape[2]:
-        levels = {
-            "in_channels": [maps[finest].shape[1], maps[deepest].shape[1]],
-            "in_index": [finest, deepest],
-        }
-        expert.update(
-            type="MoESPPlusHead", **levels, skip_channels=64, image_expert=False, logit_scale=4.0
-        )
+        widths = [maps[finest].shape[1], maps[deepest].shape[1]]
+        expert.update(type="MoESPPlusHead", in_channels=widths, in_index=[finest, deepest])
+        expert.update(skip_channels=64, image_expert=False, logit_scale=4.0)
     else:
         expert.update(type="MoESPHead", in_channels=maps[deepest].shape[1], in_index=deepest)
     model = copy.deepcopy(old.config["model"])
@@ -104,20 +93,11 @@ def _extended_model(old: Predictor, claims: list[int], classes: int, weights: li
     for part in find_typed_dicts(model):
         part.pop("tuned_blocks", None)
     losses = [{"type": "UpsampleCrossEntropyLoss", "class_weight": weights}]
-    head = {
-        "type": "ExtendedHead",
-        "base": model["decode_head"],
-        "expert": expert,
-        "claims": claims,
-    }
+    head = dict(type="ExtendedHead", base=model["decode_head"], expert=expert, claims=claims)
     head.update(num_classes=classes, loss_decode=losses, align_corners=old.model.align_corners)
     padding = {"size": None, "size_divisor": 1, "seg_pad_val": IGNORE_INDEX}
-    return {
-        **model,
-        "decode_head": head,
-        "frozen_backbone": True,
-        "data_preprocessor": {**model["data_preprocessor"], **padding},
-    }
+    model["data_preprocessor"].update(padding)
+    return {**model, "decode_head": head, "frozen_backbone": True}
 
 
 def _scale_of(old: Predictor, index: DatasetIndex, multiple: int) -> Scale:

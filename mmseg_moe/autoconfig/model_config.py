@@ -29,9 +29,8 @@ def model_config(
     head["num_classes"] = classes
     head["loss_decode"] = head.get("loss_decode") or [{"type": "UpsampleCrossEntropyLoss"}]
     if bands:
-        model["data_preprocessor"].update(
-            mean=[115.0] * bands, std=[58.0] * bands, bgr_to_rgb=False
-        )
+        preprocessor = model["data_preprocessor"]
+        preprocessor.update(mean=[115.0] * bands, std=[58.0] * bands, bgr_to_rgb=False)
     for backbone in model["backbone"].get("backbones") or [model["backbone"]]:
         if bands:
             backbone["in_channels"] = bands

@@ -10,8 +10,8 @@ from mmengine.device import get_device
 from mmseg_moe.models.backbones.dinov2 import ARCHS, resolve
 from mmseg_moe.models.segmentors.router import has_dinov2
 from mmseg_moe.ops.arithmetic import supports_bf16
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import find_typed_dicts
-from mmseg_moe.utils.errors import InputError
 
 DINOV2_BASE_BYTES = 10e9  # to tune it on eight 392² crops
 

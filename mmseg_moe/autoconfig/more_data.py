@@ -5,7 +5,7 @@ from dataclasses import replace
 from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
 from mmseg_moe.datasets.folder_scan import FolderScan
 from mmseg_moe.datasets.mask_decoder import is_background
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 
 def _chosen_names(first: FolderScan, class_map: ClassMap) -> dict[str, str | None]:
@@ -61,10 +61,6 @@ def join_classes(first: FolderScan, class_map: ClassMap, more: FolderScan) -> Cl
 def folder_dataset(scan: FolderScan, class_map: ClassMap) -> dict:
     """Return the settings of a ``LabelledFolder`` that reads this folder as these classes."""
     table = scan.contents.class_list
-    return {
-        "type": "LabelledFolder",
-        "data_root": scan.root,
-        "mask_values": class_map.values,
-        "class_list": table.entries() if table else [],
-        **scan.options.dataset_settings(),
-    }
+    settings = dict(type="LabelledFolder", data_root=scan.root, mask_values=class_map.values)
+    class_list = table.entries() if table else []
+    return {**settings, "class_list": class_list, **scan.options.dataset_settings()}

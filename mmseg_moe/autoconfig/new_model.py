@@ -14,7 +14,7 @@ from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import ARCHS, PINNED
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from .batch_size import WANTED_STEPS, BatchShape, batch_choices
 from .builder import TrainingSetup
@@ -63,12 +63,8 @@ def _scales_for_base(scale: Scale) -> Iterator[Scale]:
 
 
 def _as_for_base(speed: Speed) -> Speed:
-    return speed._replace(
-        frozen=BASE_COST * speed.frozen,
-        predict=BASE_COST * speed.predict,
-        step=BASE_STEP_COST * speed.step,
-        width=ARCHS["base"]["width"],
-    )
+    speed = speed._replace(frozen=BASE_COST * speed.frozen, predict=BASE_COST * speed.predict)
+    return speed._replace(step=BASE_STEP_COST * speed.step, width=ARCHS["base"]["width"])
 
 
 def can_download_base() -> bool:
@@ -156,11 +152,8 @@ def _sliding_windows(index: DatasetIndex, scale: Scale) -> dict:
     assert scale.window
     window = min(scale.window, max(scale.size_for(*index.splits["train"][0].size)))
     stride = max(1, round(0.8 * window / scale.multiple)) * scale.multiple
-    return {
-        "slide_above": round(1.5 * window**2),
-        "crop_size": (window, window),
-        "stride": (min(stride, window),) * 2,
-    }
+    limit = round(1.5 * window**2)
+    return dict(slide_above=limit, crop_size=(window, window), stride=(min(stride, window),) * 2)
 
 
 def _describe_backbone(work: Workload, budget: TimeBudget, tunes: bool) -> str:
@@ -169,10 +162,7 @@ def _describe_backbone(work: Workload, budget: TimeBudget, tunes: bool) -> str:
         return f"fine-tuned with the head, since {cause}"
     if not work.stores_features:
         return "trained with the head"
-    return (
-        f"frozen; its features for {budget.views} views of the images are computed once, which "
-        "leaves the time to the head"
-    )
+    return f"frozen; its features for {budget.views} views of the images are computed once"
 
 
 def _describe_folds(work: Workload, budget: TimeBudget) -> dict[str, str]:

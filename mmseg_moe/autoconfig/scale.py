@@ -57,9 +57,8 @@ class Scale:
 
     def size_for(self, height: int, width: int) -> tuple[int, int]:
         factor = (self.factor, self.factor) if self.factor else None
-        return ResizeRule(area=self.area, factor=factor, multiple=self.multiple).size_for(
-            height, width
-        )
+        rule = ResizeRule(area=self.area, factor=factor, multiple=self.multiple)
+        return rule.size_for(height, width)
 
     def shrunk(self, share: float, purpose: str) -> "Scale":
         """Return one with this share of the pixels."""
@@ -116,12 +115,6 @@ def choose_scale(index: DatasetIndex, class_map: ClassMap, spec: ModelSpec) -> S
         reason = f"by one factor, as for tiles of a larger scene; {things}"
         return Scale(None, round(side / native, 3), spec.multiple, native, 1, reason)
     min_share = min(1, max(SMALLEST_SIDE * 1.4, ERASED_WIDTH / finest) ** 2 / side**2)
-    return Scale(
-        int(round(side**2, -2)) or 100,
-        None,
-        spec.multiple,
-        native,
-        min_share,
-        f"to one area, whatever their size; {things}",
-        thin,
-    )
+    area = int(round(side**2, -2)) or 100
+    reason = f"to one area, whatever their size; {things}"
+    return Scale(area, None, spec.multiple, native, min_share, reason, thin)

@@ -15,9 +15,8 @@ from mmseg_moe.datasets.mask_values import ValueNames
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.deploy.publish import mmseg_config
+from mmseg_moe.utils import InputError, some
 from mmseg_moe.utils.config import dataset_configs, read_config
-from mmseg_moe.utils.console import some
-from mmseg_moe.utils.errors import InputError
 
 from .builder import LOAD_MASK, tta_pipeline
 
@@ -38,10 +37,8 @@ def _as_trained(checkpoint: Checkpoint, masks: Sequence[RawMask]) -> ValueNames 
     stored = checkpoint.meta.get("mask_values") or data.get("mask_values") or ()
     pairs = [(v if isinstance(v, int | str) else tuple(v), name) for v, name in stored]
     if not pairs and data.get("ignore_index") is not None:
-        pairs = [
-            *enumerate(checkpoint.classes),
-            *dict.fromkeys([data["ignore_index"], 255]).items(),
-        ]
+        void = dict.fromkeys([data["ignore_index"], 255])
+        pairs = [*enumerate(checkpoint.classes), *void.items()]
     known = dict(pairs).keys()
     numbers = {number for mask in masks for number in mask.numbers or ()}
     if numbers == {0, 255} and dict(pairs).get(255) not in checkpoint.classes:
@@ -114,15 +111,8 @@ def scoring_config(index: DatasetIndex, checkpoint: Checkpoint) -> Config:
         "pipeline": [*steps, LOAD_MASK, pack],
     }
     cfg = read_config("_base_/runtime.py")
-    cfg.update(
-        model=hosted["model"],
-        test_dataloader={
-            "batch_size": 1,
-            "sampler": {"type": "DefaultSampler", "shuffle": False},
-            "dataset": dataset,
-        },
-        test_evaluator={"type": "SceneParsingMetric"},
-        tta_pipeline=tta_pipeline(steps),
-        val_cfg=None,
-    )
+    sampler = dict(type="DefaultSampler", shuffle=False)
+    cfg.test_dataloader = dict(batch_size=1, sampler=sampler, dataset=dataset)
+    cfg.test_evaluator = dict(type="SceneParsingMetric")
+    cfg.update(model=hosted["model"], tta_pipeline=tta_pipeline(steps), val_cfg=None)
     return cfg

@@ -24,10 +24,7 @@ from mmseg_moe.engine.optimizers.muon import MuonAdamW
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.ops.arithmetic import bf16_autocast, supports_bf16
-from mmseg_moe.utils.cache import cache_folder, text_digest
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import atomic_write
-from mmseg_moe.utils.machine import synchronize
+from mmseg_moe.utils import InputError, atomic_write, cache_folder, synchronize, text_digest
 
 TRIAL_SIDE = 336
 REMEMBERED_SECONDS = 900  # so that `init` and `train` agree, but a busy moment is soon forgotten

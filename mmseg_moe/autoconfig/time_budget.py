@@ -15,7 +15,7 @@ from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.engine.hooks.detail import SEARCHED_IMAGES
 from mmseg_moe.engine.loader_defaults import default_workers
 from mmseg_moe.engine.loops.device_crops import memory_for_images
-from mmseg_moe.utils.machine import available_cores
+from mmseg_moe.utils import available_cores
 
 from .batch_size import WANTED_STEPS, BatchShape, largest_in_time
 from .scale import Scale
@@ -202,13 +202,8 @@ def _with_cross_validation(work: Workload, budget: TimeBudget, run_steps: float)
     reason = budget.reason
     if steps < budget.steps:
         reason += ", and cross-validation takes half of the time"
-    return budget._replace(
-        steps=steps,
-        possible=available / 2,
-        reason=reason,
-        validations=1,
-        cross_validation={"runs": runs, "length": length},
-    )
+    budget = budget._replace(steps=steps, possible=available / 2, reason=reason)
+    return budget._replace(validations=1, cross_validation={"runs": runs, "length": length})
 
 
 def allocate_cpu_time(
@@ -280,11 +275,10 @@ def has_time_for(
     """Whether a CPU can store every image's features, take enough steps, and score enough."""
     seconds = _usable_seconds(work, minutes)
     budget = allocate_cpu_time(work, scale, batch, speed, seconds)
-    return (
-        work.images * _view_seconds(work, speed, scale.pixels) <= 0.95 * STORE_SHARE * seconds
-        and budget.possible >= ENOUGH_STEPS
-        and budget.validated >= min(len(work.val), ENOUGH_VALIDATED)
-    )
+    storing = work.images * _view_seconds(work, speed, scale.pixels)
+    can_store = storing <= 0.95 * STORE_SHARE * seconds
+    can_score = budget.validated >= min(len(work.val), ENOUGH_VALIDATED)
+    return can_store and can_score and budget.possible >= ENOUGH_STEPS
 
 
 def fit_to_time(

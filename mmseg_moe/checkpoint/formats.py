@@ -22,9 +22,8 @@ import torch
 from mmengine.runner import CheckpointLoader
 from torch import Tensor
 
+from mmseg_moe.utils import InputError, Output, first_line
 from mmseg_moe.utils.config import ROOT, ZOO
-from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.outputs import Output
 
 from .locate import locate_checkpoint
 

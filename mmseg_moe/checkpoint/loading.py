@@ -13,9 +13,8 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from mmseg_moe.layers.roles import Role, keys_with_role
+from mmseg_moe.utils import InputError, some
 from mmseg_moe.utils.config import differences
-from mmseg_moe.utils.console import some
-from mmseg_moe.utils.errors import InputError
 
 from .formats import Checkpoint, read_checkpoint
 from .stored_config import inference_config, stored_config

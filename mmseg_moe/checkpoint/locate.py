@@ -8,11 +8,9 @@ from urllib.parse import urlparse
 import torch
 from mmengine.runner import get_external_models, get_mmcls_models, get_torchvision_models
 
-from mmseg_moe.utils.cache import cache_folder, text_digest
+from mmseg_moe.utils import InputError, cache_folder, file_digest, first_line, text_digest
 from mmseg_moe.utils.config import ZOO
 from mmseg_moe.utils.download import download, not_downloaded
-from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import file_digest
 
 PUBLISHED_NAME = "model.safetensors"
 _CATALOGUES = {

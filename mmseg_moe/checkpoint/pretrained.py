@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mmseg_moe.utils import InputError, some
 from mmseg_moe.utils.config import as_list
-from mmseg_moe.utils.console import some
-from mmseg_moe.utils.errors import InputError
 
 from .formats import read_checkpoint
 

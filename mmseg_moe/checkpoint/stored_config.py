@@ -12,8 +12,8 @@ from typing import Any
 from mmengine import Config, Registry
 from mmseg import registry
 
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.errors import InputError
 
 from .formats import Checkpoint, plain_data
 
@@ -36,9 +36,8 @@ def _tag_tuples(value: Any) -> Any:
 
 def config_to_json(config: Config | dict) -> str:
     content = config.to_dict() if isinstance(config, Config) else config
-    return json.dumps(
-        _tag_tuples(plain_data(content)), default=lambda item: getattr(item, "__name__", repr(item))
-    )
+    plain = _tag_tuples(plain_data(content))
+    return json.dumps(plain, default=lambda item: getattr(item, "__name__", repr(item)))
 
 
 def _without_training_keys(value: Any) -> Any:

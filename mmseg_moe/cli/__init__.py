@@ -12,8 +12,7 @@ from mmengine.logging import MMLogger
 
 from mmseg_moe.apis.arguments import running_command
 from mmseg_moe.engine.process_group import end_processes, watch_peers
-from mmseg_moe.utils.console import close_bars, printable, show
-from mmseg_moe.utils.errors import Stopped, find_cause
+from mmseg_moe.utils import Stopped, close_bars, find_cause, printable, show
 
 from . import commands
 

@@ -13,17 +13,18 @@ from mmseg_moe.apis import sweep as sweeping
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.check import class_table
 from mmseg_moe.apis.demo import run_demo
+from mmseg_moe.apis.prepare import BENCHMARKS
 from mmseg_moe.apis.sweep import confusion_matrix
 from mmseg_moe.apis.train import TrainResult
 from mmseg_moe.datasets.class_folders import class_names
 from mmseg_moe.datasets.mask_values import format_value
-from mmseg_moe.datasets.prepare import BENCHMARKS
 from mmseg_moe.datasets.problems import grouped
 from mmseg_moe.deploy.publish import publish as publish_model
-from mmseg_moe.evaluation.comparison import tables
+from mmseg_moe.evaluation import comparison
 from mmseg_moe.evaluation.score import describe_figures
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.models.classifiers.hierarchy import cluster_confusions, split_by_ancestor
+from mmseg_moe.utils import InputError, Output, command, say, say_notes, say_table, show, some
 from mmseg_moe.utils.config import (
     CONFIGS,
     base_reference,
@@ -32,21 +33,19 @@ from mmseg_moe.utils.config import (
     read_config,
     shipped_configs,
 )
-from mmseg_moe.utils.console import command, say, say_notes, say_table, show, some
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.outputs import Output
 
 
-def _keywords(args: Namespace, *without: str) -> dict:
-    """Each option is the Python function's argument of the same name."""
-    skipped = ("command", "local_rank", "exit_messages", *without)
-    return {name: value for name, value in vars(args).items() if name not in skipped}
+def _call(args: Namespace, *first: str) -> Any:
+    """Call the command's Python function. Each option is its argument of the same name."""
+    skipped = ("command", "local_rank", "exit_messages", "all", "more_data", *first)
+    keywords = {name: value for name, value in vars(args).items() if name not in skipped}
+    arguments = [getattr(args, name) for name in first] + getattr(args, "more_data", [])
+    return getattr(mmseg_moe, args.command)(*arguments, **keywords)
 
 
 def _config(args: Namespace, work_dir: str | None = None) -> Config:
-    return load_config(
-        args.source, data_root=args.data_root, cfg_options=args.cfg_options, work_dir=work_dir
-    )
+    options = {"data_root": args.data_root, "cfg_options": args.cfg_options}
+    return load_config(args.source, work_dir=work_dir, **options)
 
 
 def _model(args: Namespace, device: str | None = "cpu") -> Any:
@@ -73,15 +72,11 @@ def _show_result(result: TrainResult) -> None:
 
 
 def train(args: Namespace) -> None:
-    _show_result(
-        mmseg_moe.train(args.source, *args.more_data, **_keywords(args, "source", "more_data"))
-    )
+    _show_result(_call(args, "source"))
 
 
 def init(args: Namespace) -> None:
-    config = mmseg_moe.init(
-        args.data, args.out, *args.more_data, **_keywords(args, "data", "out", "more_data")
-    )
+    config = _call(args, "data", "out")
     values: dict[str | None, list[str]] = {}
     for value, name in config["mask_values"]:
         values.setdefault(name, []).append(format_value(value))
@@ -94,9 +89,7 @@ def init(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> int:
-    by_split = mmseg_moe.check(
-        args.source, *args.more_data, **_keywords(args, "source", "more_data", "all")
-    )
+    by_split = _call(args, "source")
     results = [result for parts in by_split.values() for result in parts]
     problems = list({p.args: p for result in results for p in result.problems}.values())
     say(class_table(by_split))
@@ -113,19 +106,19 @@ def check(args: Namespace) -> int:
 
 
 def test(args: Namespace) -> None:
-    mmseg_moe.test(**_keywords(args))
+    _call(args)
 
 
 def extend(args: Namespace) -> None:
-    _show_result(mmseg_moe.extend(**_keywords(args)))
+    _show_result(_call(args))
 
 
 def distill(args: Namespace) -> None:
-    _show_result(mmseg_moe.distill(**_keywords(args)))
+    _show_result(_call(args))
 
 
 def prepare(args: Namespace) -> None:
-    counts = mmseg_moe.prepare(**_keywords(args))
+    counts = _call(args)
     benchmark = BENCHMARKS[args.name]
     where = ["--data-root", args.data_root] if args.data_root else []
     sizes = ", ".join(f"{count} images for {split}" for split, count in counts.items())
@@ -134,11 +127,11 @@ def prepare(args: Namespace) -> None:
 
 
 def compare(args: Namespace) -> None:
-    result = mmseg_moe.compare(**_keywords(args))
-    for make_rows in (tables.class_rows, tables.setting_rows, tables.summary_rows):
+    result = _call(args)
+    for make_rows in (comparison.class_rows, comparison.setting_rows, comparison.summary_rows):
         rows = make_rows(result.variants)
         if rows:
-            say(tables.as_text(rows))
+            say(comparison.as_text(rows))
     say_table([("Table", str(result.table)), ("Page", str(result.page))])
 
 
@@ -159,7 +152,7 @@ def predict(args: Namespace) -> int:
 
 
 def suggest(args: Namespace) -> None:
-    photos = mmseg_moe.suggest(**_keywords(args))
+    photos = _call(args)
     say(f"{len(photos)} photo(s) are in {args.out}, with model-labelled outlines to correct")
     say_table([("Next", command("train", "DATA", args.out))])
 
@@ -213,13 +206,10 @@ def superclasses(args: Namespace) -> None:
         raise InputError("Give either a checkpoint to cluster or --wordnet")
     if args.wordnet:
         data = cfg.train_dataloader.dataset
-        groups = split_by_ancestor(
-            args.wordnet, class_names(Path(data.data_root, data.split)), args.ancestor
-        )
+        names = class_names(Path(data.data_root, data.split))
+        groups = split_by_ancestor(args.wordnet, names, args.ancestor)
     else:
         groups = cluster_confusions(*confusion_matrix(cfg, args.model), args.count)
     output.write(json.dumps(groups, indent=1))
-    say(
-        f"Wrote {args.out}: "
-        + ", ".join(f"{name} ({len(group)})" for name, group in groups.items())
-    )
+    sizes = ", ".join(f"{name} ({len(group)})" for name, group in groups.items())
+    say(f"Wrote {args.out}: {sizes}")

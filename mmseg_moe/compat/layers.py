@@ -35,8 +35,5 @@ WIDEST_VECTOR = 16
 
 
 def has_narrow_shortcut(model: nn.Module) -> bool:
-    return any(
-        layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < WIDEST_VECTOR
-        for layer in model.modules()
-        if isinstance(layer, nn.Conv2d)
-    )
+    layers = [m for m in model.modules() if isinstance(m, nn.Conv2d) and m.kernel_size == (1, 1)]
+    return any(layer.stride != (1, 1) and layer.in_channels < WIDEST_VECTOR for layer in layers)

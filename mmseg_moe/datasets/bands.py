@@ -23,15 +23,12 @@ def common_kind(index: DatasetIndex) -> tuple[int, str] | None:
 
 def odd_images(index: DatasetIndex) -> list[DataProblem]:
     kind = common_kind(index)
-    return [
-        DataProblem(
-            stats.sample.image,
-            f"it has {describe_kind(*stats.kind)}, and most images have {describe_kind(*kind)}",
-            "Make them all alike",
-        )
-        for stats in index.samples
-        if kind and kind not in (stats.kind, stats.stored_kind)
-    ]
+    odd = [stats for stats in index.samples if kind not in (stats.kind, stats.stored_kind)]
+    if kind is None or not odd:
+        return []
+    cause = f"it has {{}}, and most images have {describe_kind(*kind)}"
+    remedy = "Make them all alike"
+    return [DataProblem(s.sample.image, cause.format(describe_kind(*s.kind)), remedy) for s in odd]
 
 
 def band_scaling(index: DatasetIndex) -> dict | None:

@@ -17,7 +17,7 @@ from mmengine.structures import BaseDataElement
 from mmseg.registry import DATASETS, TRANSFORMS
 from torch.utils.data import DataLoader
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from .analysis.check import CheckResult
 from .analysis.sample_stats import read_sample_stats
@@ -102,9 +102,8 @@ class ClassFolderDataset(BaseDataset):
         """Read every image. The report counts images in place of pixels."""
         items = self.load_data_list()
         classes = list(self.metainfo["classes"])
-        samples, problems = read_sample_stats(
-            [Sample(item["img_path"], item["img_path"], None) for item in items]
-        )
+        unlabelled = [Sample(item["img_path"], item["img_path"], None) for item in items]
+        samples, problems = read_sample_stats(unlabelled)
         orphans = [name for name in classes if name not in model.classes]
         if orphans:
             cause = f"these classes are in no superclass: {orphans}"

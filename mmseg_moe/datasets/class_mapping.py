@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.palettes import distinct_colours
 
 from .analysis.sample_stats import SampleStats

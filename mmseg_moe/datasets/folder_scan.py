@@ -1,15 +1,92 @@
 """Reading the files of one data folder. ``index`` decides what becomes of them."""
 
+import shutil
+import uuid
+import zipfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils.cache import cache_folder, file_stamp, keep_in_cache, text_digest
+from mmseg_moe.utils.console import track
+from mmseg_moe.utils.errors import InputError, first_line
 
 from .analysis.sample_stats import read_sample_stats
 from .io.masks import Value
-from .io.zip_files import unpacked
 from .problems import raise_problems
+
+MAX_ENTRIES = 1_000_000
+MAX_BYTES = 100 * 2**30
+MAX_RATIO = 200
+SMALL_BYTES = 2**28  # masks compress well, but not a whole data set
+
+
+def _name(entry: zipfile.ZipInfo) -> str:
+    """Many programs write UTF-8 names without the flag that says so."""
+    name = entry.filename
+    if not entry.flag_bits & 0x800:
+        decoded = name.encode("cp437", "replace").decode("utf-8", "replace")
+        name = name if "\ufffd" in decoded else decoded
+    return name.replace("\\", "/")
+
+
+def _require_safe(entries: list[zipfile.ZipInfo], path: Path) -> None:
+    size = sum(entry.file_size for entry in entries)
+    limit = min(MAX_BYTES, max(SMALL_BYTES, MAX_RATIO * path.stat().st_size))
+    if len(entries) > MAX_ENTRIES or size > limit:
+        raise InputError(
+            f"{path} unpacks to {len(entries)} files and {size / 2**30:.1f} GiB. The limit is "
+            f"{MAX_ENTRIES} files, {MAX_BYTES >> 30} GiB and {MAX_RATIO} times the zip's size. "
+            "If you trust it, unpack it yourself."
+        )
+    names = set()
+    for entry in entries:
+        parts = PureWindowsPath(_name(entry))
+        link = entry.external_attr >> 28 == 0xA
+        if parts.anchor or ".." in parts.parts or link:
+            raise InputError(f"{path} has an entry that points outside it: {entry.filename!r}")
+        if _name(entry) in names:
+            raise InputError(f"{path} has two entries named {entry.filename!r}")
+        names.add(_name(entry))
+
+
+def _write_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, target: Path) -> None:
+    """Other processes may be reading the folder, or unpacking the same file."""
+    partial = target.with_name(f".{uuid.uuid4().hex}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with archive.open(entry) as source, partial.open("wb") as stream:
+        shutil.copyfileobj(source, stream)
+    partial.replace(target)
+
+
+def _is_whole(path: Path, entry: zipfile.ZipInfo) -> bool:
+    return path.is_file() and path.stat().st_size == entry.file_size
+
+
+def _unpack_missing(path: Path, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = [entry for entry in archive.infolist() if not _name(entry).endswith("/")]
+            _require_safe(entries, path)
+            missing = [entry for entry in entries if not _is_whole(folder / _name(entry), entry)]
+            size = sum(entry.file_size for entry in missing)
+            folder.mkdir(parents=True, exist_ok=True)
+            if size > shutil.disk_usage(folder).free:
+                raise InputError(
+                    f"{path} needs {size / 2**30:.1f} GiB in {folder.parent}, which lacks the room"
+                )
+            for entry in track(missing, "Unpacking", len(missing)):
+                _write_entry(archive, entry, folder / _name(entry))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+        raise InputError(f"{path} cannot be unpacked: {first_line(error)}") from error
+
+
+def unpacked(path: Path) -> Path:
+    path = path.resolve()
+    folder = cache_folder("zips") / f"{path.stem[:40]}-{text_digest(file_stamp(str(path)))[:12]}"
+    keep_in_cache(folder, lambda: _unpack_missing(path, folder))
+    return folder
 
 
 @dataclass(frozen=True)

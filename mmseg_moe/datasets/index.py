@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from .analysis.copies import find_copies
 from .analysis.groups import FOLDS, deal_folds, find_groups, group_names, label_values
@@ -148,10 +148,8 @@ class DatasetIndex:
         if self.folds:
             counts = f"{train} train ({len(self.scored)} of them also validate, in folds)"
         folders = ", ".join(scan.root.resolve().name for scan in self.scans)
-        lines = [
-            f"Found {found} images in {folders}: {counts}, "
-            f"{test} test, and {found - train - val - test} are left out."
-        ]
+        rest = f"{test} test, and {found - train - val - test} are left out"
+        lines = [f"Found {found} images in {folders}: {counts}, {rest}."]
         if not with_counts:
             lines.clear()
         paths_by_use = defaultdict(list)
@@ -166,9 +164,8 @@ class DatasetIndex:
             [stats.sample.name for stats in self.samples if stats.model_labelled],
             "label(s) are model-labelled: a model's uncorrected predictions, which only train",
         )
-        lines += note_about(
-            sorted(set(self.group_names.values())), "named groups of images are each kept whole"
-        )
+        names = sorted(set(self.group_names.values()))
+        lines += note_about(names, "named groups of images are each kept whole")
         return lines + [note for scan in self.scans for note in scan.notes] + self.notes
 
 
@@ -249,9 +246,8 @@ def _hold_out(
     if sides:
         stored = [sides["val"], *(sides["train"][start :: FOLDS - 1] for start in range(FOLDS - 1))]
     else:
-        samples = [
-            s for s, found in zip(samples, seen.match(samples), strict=True) if not found.same
-        ]
+        pairs = zip(samples, seen.match(samples), strict=True)
+        samples = [stats for stats, matches in pairs if not matches.same]
     folds = _deal(index, samples, stored, Provenance())
 
     def split_off(fold: int) -> tuple[list[SampleStats], list[SampleStats]]:
@@ -343,9 +339,8 @@ def _take_corrections(index: DatasetIndex, more: list[SampleStats]) -> list[Samp
             repeated.append(stats)
         else:
             corrections[id(same[0])] = stats
-            index.left_out.update(
-                dict.fromkeys(_paths(same), "are labelled again in a later folder")
-            )
+            replaced = dict.fromkeys(_paths(same), "are labelled again in a later folder")
+            index.left_out.update(replaced)
             index.leave_out(same[1:], "are labelled again in a later folder")
             for table in (index.folds, index.group_names):
                 if same[0].sample.image in table:

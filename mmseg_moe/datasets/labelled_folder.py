@@ -8,8 +8,8 @@ from typing import Any
 from mmseg.registry import DATASETS
 from mmseg.structures import SegDataSample
 
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import find_typed_dicts
-from mmseg_moe.utils.errors import InputError
 
 from .analysis.sample_stats import SampleStats
 from .folder_scan import DataOptions, FolderScan
@@ -37,9 +37,7 @@ def _renumbered_classes(scan: FolderScan, class_list: Sequence[Sequence]) -> lis
     for value, name in now.items():
         old_name = before.get(value, name)
         if old_name != name and (name in before.values() or old_name in now.values()):
-            cause = (
-                f"its class list now calls {value} {name!r}, and the config calls it {old_name!r}"
-            )
+            cause = f"its class list now calls {value} {name!r}, and the config {old_name!r}"
             remedy = "Run `init`, or `train` with another --work-dir, on the data as it is now"
             return [DataProblem(scan.root, cause, remedy)]
     return []

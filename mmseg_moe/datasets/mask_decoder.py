@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from .io.masks import IGNORE_INDEX, RawMask, Value
 from .problems import DataProblem

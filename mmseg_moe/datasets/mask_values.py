@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from .io.masks import RawMask, Value
 
@@ -103,11 +103,8 @@ class MaskValues:
             values = [[value] for value in self._guess(found, len(classes), void, in_colour)]
         if len(values) != len(classes):
             raise InputError(f"--mask-values has {len(values)} entries for {len(classes)} classes")
-        pairs: ValueNames = [
-            (same_kind(value), name)
-            for name, group in zip(classes, values, strict=True)
-            for value in group
-        ]
+        named = zip(classes, values, strict=True)
+        pairs: ValueNames = [(same_kind(value), name) for name, group in named for value in group]
         pairs += [(value, None) for value in void]
         if len(dict(pairs)) < len(pairs):
             raise InputError("--mask-values and --void must not repeat a value")

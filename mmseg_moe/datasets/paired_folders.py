@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 
-from mmseg_moe.utils.files import read_text
+from mmseg_moe.utils import read_text
 
 from .io.file_listing import IMAGE_SUFFIXES, list_files, normalize_path
 from .io.masks import MaskFile
@@ -33,9 +33,8 @@ def _by_name(folder: str, suffix: str, result: FoundSamples) -> dict[str, list[s
 def _listed_names(split: str, known: dict, tag: str, problems: list[DataProblem]) -> list[str]:
     names: dict[str, None] = {}
     for number, line in enumerate(read_text(split).splitlines(), 1):
-        name = normalize_path(line if normalize_path(line) in known else line.strip()).removeprefix(
-            "./"
-        )
+        name = normalize_path(line if normalize_path(line) in known else line.strip())
+        name = name.removeprefix("./")
         if name not in known and name.lower().endswith(IMAGE_SUFFIXES):
             name = os.path.splitext(name)[0].removesuffix(tag)
         if name in names:
@@ -68,11 +67,9 @@ def find_pairs(
         names = _listed_names(split, images, _tag(image_suffix), problems)
     else:
         names = sorted(images)
-        problems += [
-            DataProblem(paths[0], f"it has no image in {image_dir}", "Add one, or remove the mask")
-            for name, paths in masks.items()
-            if name not in images
-        ]
+        lone = [paths[0] for name, paths in masks.items() if name not in images]
+        cause = f"it has no image in {image_dir}"
+        problems += [DataProblem(path, cause, "Add one, or remove the mask") for path in lone]
     for name in names:
         twins = max(images[name], masks.get(name, []), key=len)
         if mask_dir and name not in masks:

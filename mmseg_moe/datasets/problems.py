@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from mmseg_moe.utils.console import some
-from mmseg_moe.utils.errors import InputError, first_line
+from mmseg_moe.utils import InputError, first_line, some
 
 MAX_KINDS = 12
 

@@ -8,7 +8,7 @@ from mmengine.dataset import BaseDataset
 from mmseg.datasets import ADE20KDataset, BaseSegDataset, CityscapesDataset, PascalVOCDataset
 from mmseg.registry import DATASETS
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from .analysis.sample_stats import SampleStats, read_sample_stats
 from .io.masks import IGNORE_INDEX
@@ -61,9 +61,8 @@ class SceneDataset(BaseSegDataset):
         if mask_values is not None:  # they say what each value is
             kwargs["reduce_zero_label"] = False
         kwargs["pipeline"] = with_own_loader(kwargs.get("pipeline", []))
-        super().__init__(
-            img_suffix=img_suffix, seg_map_suffix=seg_map_suffix, lazy_init=True, **kwargs
-        )
+        kwargs.update(img_suffix=img_suffix, seg_map_suffix=seg_map_suffix)
+        super().__init__(lazy_init=True, **kwargs)
         classes = self._metainfo.get("classes") or ()
         if not 2 <= len(classes) <= IGNORE_INDEX:
             raise InputError(f"metainfo must name 2 to {IGNORE_INDEX} classes, got {len(classes)}")
@@ -81,9 +80,8 @@ class SceneDataset(BaseSegDataset):
         )
         tables: list[dict] = [decoder.by_number, decoder.by_colour] if self.label_map else []
         for table in tables:  # a subset of the data set's classes
-            table.update(
-                {key: self.label_map.get(label, IGNORE_INDEX) for key, label in table.items()}
-            )
+            for key, label in table.items():
+                table[key] = self.label_map.get(label, IGNORE_INDEX)
         return decoder
 
     def _join_prefix(self) -> None:
@@ -108,9 +106,8 @@ class SceneDataset(BaseSegDataset):
         result = FoundSamples()
         by_name = dict[str, Sample]()
         for masks, names in splits:
-            found = find_pairs(
-                images, masks, names, image_suffix=self.img_suffix, mask_suffix=self.seg_map_suffix
-            )
+            suffixes = {"image_suffix": self.img_suffix, "mask_suffix": self.seg_map_suffix}
+            found = find_pairs(images, masks, names, **suffixes)
             result.problems += found.problems
             result.notes += found.notes
             by_name |= {s.name: s for s in found.samples if s.name not in by_name}
@@ -134,13 +131,9 @@ class SceneDataset(BaseSegDataset):
 
     def get_data_info(self, idx: int) -> dict:
         info = super().get_data_info(idx)
-        return {
-            **info,
-            "mask_decoder": self.other_decoders.get(info["img_path"], self.mask_decoder),
-            "exif": self.exif,
-            "reduce_zero_label": self.reduce_zero_label,
-            "seg_fields": [],
-        }
+        info["mask_decoder"] = self.other_decoders.get(info["img_path"], self.mask_decoder)
+        info.update(exif=self.exif, reduce_zero_label=self.reduce_zero_label, seg_fields=[])
+        return info
 
 
 CAMVID_COLOURS = {
@@ -200,9 +193,7 @@ class CityscapesScenes(SceneDataset):
 
     METAINFO = CityscapesDataset.METAINFO
     LAYOUT = "  leftImg8bit/{train,val}/CITY/  gtFine/{train,val}/CITY/"
-    SOURCE = (
-        "Get leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip from cityscapes-dataset.com"
-    )
+    SOURCE = "Get {leftImg8bit,gtFine}_trainvaltest.zip from cityscapes-dataset.com"
 
 
 @DATASETS.register_module()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmseg_moe.utils.files import atomic_write
+from mmseg_moe.utils import atomic_write
 
 CLASSES = ("sky", "ground", "house", "tree", "ball")
 PALETTE = [[110, 170, 235], [130, 110, 80], [200, 70, 60], [50, 150, 70], [250, 215, 50]]
@@ -33,12 +33,8 @@ def draw_scene(rng: np.random.Generator, size: int = 128) -> tuple[np.ndarray, n
             x = rng.uniform(0, size - side)
             base = rng.uniform(horizon + 4, size)
             if name == "tree":
-                paint(
-                    name,
-                    "polygon",
-                    [x, base, x + side, base, x + side / 2, base - 1.5 * side],
-                    colour,
-                )
+                corners = [x, base, x + side, base, x + side / 2, base - 1.5 * side]
+                paint(name, "polygon", corners, colour)
             else:
                 shape = "rectangle" if name == "house" else "ellipse"
                 paint(name, shape, [x, base - side, x + side, base], colour)

@@ -16,12 +16,11 @@ from mmseg_moe.checkpoint import config_to_json
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.synthetic import draw_scene
 from mmseg_moe.datasets.transforms.resize import resize_image
-from mmseg_moe.inference.onnx_predictor import METADATA_KEY, NETWORK, onnx, session_of
+from mmseg_moe.inference.onnx_predictor import METADATA_KEY, NETWORK, onnx, session_of, with_graph
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.inference.preprocessing import Preprocessing
 from mmseg_moe.ops.sliding_windows import SlidingWindows
-from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import InputError, Output, first_line
 
 from .onnx_graph import wrap_with_preprocessing  # isort: skip  (after the import that explains a missing onnx)
 
@@ -75,37 +74,22 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
     sides = [1, *size] if size else ["batch", "height", "width"]
     is_one_window = size and np.prod(spec.network_size(*size)) <= model.windows.above
     windows = None if is_one_window else model.windows
-    graph = wrap_with_preprocessing(
-        inner.graph, spec, windows, model.align_corners, model.out_channels, sides
-    )
-    result = onnx.helper.make_model(
-        graph, opset_imports=inner.opset_import, ir_version=inner.ir_version
-    )
-    description = {
-        "config": config_to_json(
-            {
-                **predictor.config,
-                "model": {**predictor.config["model"], "test_cfg": dict(model.test_cfg)},
-            }
-        ),
-        "align_corners": model.align_corners,
-        "out_channels": model.out_channels,
-        "threshold": model.decode_head.threshold,
-        "size": size and list(size),
-    }
+    around = spec, windows, model.align_corners, model.out_channels, sides
+    graph = wrap_with_preprocessing(inner.graph, *around)
+    result = with_graph(inner, graph)
+    settings = {**predictor.config["model"], "test_cfg": dict(model.test_cfg)}
+    description: dict = {"config": config_to_json({**predictor.config, "model": settings})}
+    description.update(align_corners=model.align_corners, out_channels=model.out_channels)
+    description.update(threshold=model.decode_head.threshold, size=size and list(size))
     description["mask_values"] = predictor.meta.get("mask_values") or []  # for `test`
     description.update(predictor.provenance.without_blind_folds().to_meta())
-    described = {
-        "classes": predictor.classes,
-        "palette": predictor.palette,
-        METADATA_KEY: description,
-    }
+    described = {"classes": predictor.classes, "palette": predictor.palette}
+    described[METADATA_KEY] = description  # type: ignore[assignment]
     for key in ("terms", "credit", "inherited_terms"):
         if predictor.meta.get(key):
             described[key] = predictor.meta[key]
-    onnx.helper.set_model_props(
-        result, {key: json.dumps(value) for key, value in described.items()}
-    )
+    texts = {key: json.dumps(value) for key, value in described.items()}
+    onnx.helper.set_model_props(result, texts)
     return result
 
 
@@ -116,11 +100,9 @@ def _trial_images(spec: Preprocessing, size: Sequence[int], count: int) -> np.nd
         return scenes
     values = scenes[..., np.arange(spec.bands) % 3] / spec.scaling.gain + spec.scaling.low
     depth = spec.scaling.kind[1]
-    return (
-        values.clip(0, 255).astype(np.uint8)
-        if depth == "8-bit"
-        else values.astype(np.float32 if depth == "float" else np.int32)
-    )
+    if depth == "8-bit":
+        return values.clip(0, 255).astype(np.uint8)
+    return values.astype(np.float32 if depth == "float" else np.int32)
 
 
 def _trial_sizes(spec: Preprocessing, windows: SlidingWindows) -> Iterator[Sequence[int]]:
@@ -142,10 +124,8 @@ def _disagreement(graph: Any, predictor: Predictor, sizes: Sequence[Sequence[int
         same = (logits.argmax(1) == expected.argmax(1)).mean()
         drift = np.abs(torch.from_numpy(logits).softmax(1).numpy() - expected).max(1).mean()
         if same < MIN_AGREEMENT or not drift < 1e-3:
-            return (
-                f"at {size[1]}×{size[0]}, {same:.2%} of pixels agree and probabilities are off "
-                f"by {drift:.1g}"
-            )
+            agreement = f"{same:.2%} of pixels agree and probabilities are off by {drift:.1g}"
+            return f"at {size[1]}×{size[0]}, {agreement}"
     return None
 
 
@@ -184,16 +164,11 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
             output.write(graph.SerializeToString())
             usage = f"{_write_script(output.path).name} beside it runs it without torch."
             if not fixed:
-                return (
-                    f"It takes {predictor.input.describe()} images of any size, and agrees "
-                    f"with `predict`. {usage}"
-                )
-            why = (
-                "" if size else " This network's graph cannot take any size; --size picks another."
-            )
-            return (
-                f"It takes only images of {fixed[1]}×{fixed[0]}, one at a time, and agrees with "
-                f"`predict`.{why} {usage}"
-            )
+                takes = f"{predictor.input.describe()} images of any size"
+                return f"It takes {takes}, and agrees with `predict`. {usage}"
+            if not size:
+                usage = f"This network's graph cannot take any size; --size picks another. {usage}"
+            takes = f"only images of {fixed[1]}×{fixed[0]}, one at a time"
+            return f"It takes {takes}, and agrees with `predict`. {usage}"
         faults.append(fault)
     raise InputError(f"The graph does not equal `predict`, so nothing was written: {faults[-1]}")

@@ -44,11 +44,8 @@ class Graph:
 
     def constant(self, value: Any) -> str:
         array = np.asarray(value)
-        array = (
-            array.astype(np.int64)
-            if isinstance(value, int | list) and array.dtype.kind == "i"
-            else array
-        )
+        if isinstance(value, int | list) and array.dtype.kind == "i":
+            array = array.astype(np.int64)
         return self.Constant(value=numpy_helper.from_array(array))
 
     def side(self, x: str, axis: int) -> str:
@@ -84,9 +81,8 @@ def _size_for(g: Graph, x: str, sizing: ResizeRule) -> list[str]:
     elif sizing.area:
         factors = [g.Sqrt(g.Div(f64(sizing.area), g.Mul(*sides)))] * 2
     steps = (g.Div(g.Mul(*pair), f64(sizing.multiple)) for pair in zip(sides, factors, strict=True))
-    rounded = (
-        g.Cast(g.Add(step, f64(1 - 1e-9 if sizing.round_up else 0.5)), to=INT64) for step in steps
-    )
+    offset = f64(1 - 1e-9 if sizing.round_up else 0.5)
+    rounded = (g.Cast(g.Add(step, offset), to=INT64) for step in steps)
     return [g.Mul(g.Max(step, 1), sizing.multiple) for step in rounded]
 
 
@@ -166,13 +162,9 @@ def _in_windows(
         body.Add(shares, body.Pad(weights, margins)),
     ]
     types = [(TensorProto.BOOL, []), (FLOAT, [None] * 4), (FLOAT, [None] * 4)]
-    carried = [
-        [
-            helper.make_tensor_value_info(name, *kind)
-            for name, kind in zip(names, types, strict=True)
-        ]
-        for names in ([going, total, shares], results)
-    ]
+    kinds = list(zip(*types, strict=True))
+    lists = [going, total, shares], results
+    carried = [[*map(helper.make_tensor_value_info, names, *kinds)] for names in lists]
     loop = body.finish([helper.make_tensor_value_info(turn, INT64, []), *carried[0]], carried[1])
     turns = g.Squeeze(g.Add(g.Div(g.Add(last, stride - 1), stride), 1))
     zero = g.Reshape(g.Mul(g.ReduceSum(weights), f32(0)), g.Div(g.Shape(weights), g.Shape(weights)))
@@ -208,17 +200,14 @@ def wrap_with_preprocessing(
     mean, std = (np.array(values, f32)[:, None, None] for values in (spec.mean, spec.std))
     scaled = [g.side(x, 2), g.side(x, 3)]
     least = (g.Max(*pair) for pair in zip(scaled, spec.least_size, strict=True))
-    padded = [
-        g.Mul(g.Div(g.Add(side, spec.multiple - 1), spec.multiple), spec.multiple) for side in least
-    ]
+    step = spec.multiple
+    padded = [g.Mul(g.Div(g.Add(side, step - 1), step), step) for side in least]
     margins = g.Concat([0] * 6, *map(g.Sub, padded, scaled), axis=0)
     x = g.Pad(g.Div(g.Sub(x, mean), std), margins, f32(spec.pad_value))
 
     def run_network(body: Graph, window: str) -> str:
-        body.nodes += [
-            helper.make_node("Identity", [window], [network.input[0].name]),
-            *network.node,
-        ]
+        body.nodes.append(helper.make_node("Identity", [window], [network.input[0].name]))
+        body.nodes += network.node
         body.weights += network.initializer
         sides = [body.side(window, 2), body.side(window, 3)]
         return _resize(body, network.output[0].name, sides, align_corners)
@@ -230,10 +219,8 @@ def wrap_with_preprocessing(
         run_strip = partial(_in_windows, axis=3, whole=whole, windows=windows, run=run_network)
         x = _in_windows(g, x, 2, whole, windows, run_strip)
     x = g.Slice(x, [0, 0], g.Concat(*scaled, axis=0), [2, 3])
-    g.nodes.append(
-        helper.make_node("Identity", [_resize(g, x, original, align_corners)], ["logits"])
-    )
+    x = _resize(g, x, original, align_corners)
+    g.nodes.append(helper.make_node("Identity", [x], ["logits"]))
     image = helper.make_tensor_value_info("image", FLOAT, [size[0], spec.bands, *size[1:]])
-    return g.finish(
-        [image], [helper.make_tensor_value_info("logits", FLOAT, [size[0], classes, *size[1:]])]
-    )
+    logits = helper.make_tensor_value_info("logits", FLOAT, [size[0], classes, *size[1:]])
+    return g.finish([image], [logits])

@@ -1,10 +1,11 @@
 """Turning a run into files for others: the weights, a model card, and a config for MMSeg's API."""
 
-import math
 import re
 import shlex
 from pathlib import Path
 from typing import Any
+
+import jinja2
 
 from mmseg_moe.checkpoint import config_to_json, read_checkpoint, write_safetensors
 from mmseg_moe.checkpoint.formats import broken_keys, state_digest
@@ -13,9 +14,9 @@ from mmseg_moe.checkpoint.stored_config import config_from_json
 from mmseg_moe.evaluation.score import Score
 from mmseg_moe.inference.predictor import BasePredictor
 from mmseg_moe.models.backbones.dinov2 import ARCHS, PINNED, UNUSED_KEYS, PublishedViT
+from mmseg_moe.models.segmentors.router import has_dinov2
+from mmseg_moe.utils import InputError, Output
 from mmseg_moe.utils.config import find_typed_dicts, source_of
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.outputs import Output
 
 PARTS = "decode_head", "backbone"
 
@@ -25,103 +26,22 @@ def _text(value: object) -> str:
     return re.sub(r"([\\`*\[\]<>|#&~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))
 
 
-def _input(predictor: BasePredictor) -> str:
-    spec = getattr(predictor, "input", None)
-    if spec is None:
-        return "8-bit RGB or grey images."
-    lines = [f"{spec.describe()} images of any size."]
-    for sizing in spec.sizings:
-        if sizing.area or sizing.within or sizing.fixed:
-            height, width = sizing.size_for(3000, 4000)
-            lines.append(f"The model resizes them itself: a 4:3 image to {width}×{height}.")
-        elif sizing.factor:
-            lines.append(
-                f"It scales them by {sizing.factor[0]:g}, so things must be as many pixels wide "
-                "as in training."
-            )
-    return " ".join(lines)
-
-
-def _describe_score(score: Score) -> str:
-    sentences = score.sentences()
-    if score.headline:
-        known = {name: value for name, value in score.figures.items() if math.isfinite(value)}
-        figures = ", ".join(f"{name} {value:.2f}" for name, value in known.items())
-        lead = f"On {score.scored_on} ({score.count} images): {figures}."
-        if score.interval:
-            low, high = score.interval
-            lead += f" The 95 % interval is {low} to {high}, over {score.groups} groups of images."
-        sentences.insert(0, lead)
-    return _text(" ".join(sentences).replace("`", ""))
-
-
 def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | None) -> str:
     name = path.resolve().parent.name if path.name == PUBLISHED_NAME else path.name
     model = predictor.config["model"]
-    kinds = {part["type"] for part in find_typed_dicts(model)}
-    levels = (model[key].get("backbones", [model[key]]) for key in PARTS if key in model)
-    design = " on ".join(" and ".join(part["type"] for part in parts) for parts in levels)
-    trained = len(predictor.provenance.trained_on)
-    data = f"It was trained on {trained} images." if trained else ""
-    scores = _describe_score(Score.from_meta(meta))
-    terms = [
-        _text(
-            meta.get(
-                "terms", "Its publisher has stated no terms. Those of its training data apply."
-            )
-        )
-    ]
-    for parent in meta.get("inherited_terms", ()):
-        terms.append(
-            f"It is made from a model whose terms apply too: {_text(' '.join(parent.values()))}"
-        )
-    if "DINOv2" in kinds:
-        terms.append("DINOv2's weights are Meta's, under Apache-2.0.")
-    terms += [
-        f"The file leaves out `{p['address']}`, which loading fetches and checks."
-        for p in meta["public_parts"]
-    ]
-    through_host = (
-        f"\nMMSeg's `init_model` and `MMSegInferencer` take the file with {_text(config)}.\n"
-        if config
-        else ""
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    environment.filters.update(text=_text, shell=shlex.quote, python=repr)
+    template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text("utf-8"))
+    return template.render(
+        name=name,
+        title=Path(name).stem,
+        design=[model[key].get("backbones", [model[key]]) for key in PARTS if key in model],
+        has_dinov2=has_dinov2(model),
+        model=predictor,
+        score=Score.from_meta(meta),
+        meta=meta,
+        config=config,
     )
-    classes = "\n".join(
-        f"| {index} | {_text(label)} |" for index, label in enumerate(predictor.classes)
-    )
-    fence = "`" * max(3, 1 + name.count("`"))
-    return f"""# {_text(Path(name).stem)}
-
-{design}, trained with mmseg-moe.
-
-{fence}sh
-mmseg-moe predict {shlex.quote(name)} photo.jpg --out out
-{fence}
-
-{fence}python
-from mmseg_moe import load_model
-
-labels = load_model({name!r})("photo.jpg")
-{fence}
-{through_host}
-## Input
-
-{_input(predictor)}
-
-## Data and scores
-
-{" ".join(filter(None, [data, _text(meta.get("credit", "")), scores]))}
-
-## Terms
-
-{" ".join(terms)}
-
-## Classes
-
-| Index | Name |
-|---|---|
-{classes}
-"""
 
 
 # What a checkpoint says of its training that names no path, beside its record and its score.
@@ -143,15 +63,11 @@ def _public_parts(predictor: BasePredictor) -> list[dict]:
             used = {key: tensor for key, tensor in state.items() if key not in UNUSED_KEYS}
             published[state_digest(used)] = address
     digests = {name: state_digest(network.state_dict()) for name, network in networks.items()}
+    addresses_of = {name: published.get(digest) for name, digest in digests.items()}
     parts = [
-        {
-            "prefix": f"{name}.",
-            "address": published[digest],
-            "sha256": digest,
-            "unused": UNUSED_KEYS,
-        }
-        for name, digest in digests.items()
-        if digest in published
+        dict(prefix=f"{name}.", address=address, sha256=digests[name], unused=UNUSED_KEYS)
+        for name, address in addresses_of.items()
+        if address
     ]
     if not parts:
         raise InputError(
@@ -213,21 +129,16 @@ def publish(
         earlier = {key: meta[key] for key in ("terms", "credit") if key in meta}
         meta["inherited_terms"] = [*meta.get("inherited_terms", ()), earlier]
     meta.update(stated)
-    meta.update(
-        mmseg_moe_config=config_to_json(predictor.config),
-        dataset_meta={"classes": predictor.classes, "palette": predictor.palette},
-        public_parts=public,
-    )
+    meta.update(mmseg_moe_config=config_to_json(predictor.config), public_parts=public)
+    meta["dataset_meta"] = {"classes": predictor.classes, "palette": predictor.palette}
     write_safetensors(path, state, meta)
+    card_name = f"{path.stem}.md" if single else "README.md"
+    config_name = f"{path.stem}.py" if single else "config.py"
     config = None
     if "decode_head" in predictor.config["model"]:
-        config = Output.beside(
-            path.with_suffix(".py") if single else path.with_name("config.py"), "published"
-        )
+        config = Output.beside(path.with_name(config_name), "published")
         config.write(f"# {config.stamp}\n{source_of(mmseg_config(predictor.config))}")
-    card = Output.beside(
-        path.with_suffix(".md") if single else path.with_name("README.md"), "published"
-    )
+    card = Output.beside(path.with_name(card_name), "published")
     text = model_card(predictor, meta, path, config.path.name if config else None)
     card.write(f"{text}\n<!-- {card.stamp} -->\n")
     return path

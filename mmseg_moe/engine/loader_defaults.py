@@ -12,7 +12,7 @@ from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
 from torch import Tensor
 
-from mmseg_moe.utils.machine import available_cores
+from mmseg_moe.utils import available_cores
 
 MAX_TRAINING_WORKERS = 12
 MAX_SCORING_WORKERS = 4

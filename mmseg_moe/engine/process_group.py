@@ -22,8 +22,7 @@ from mmengine.dist import (
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import distributed, nn
 
-from mmseg_moe.utils.console import show
-from mmseg_moe.utils.errors import InputError, find_cause
+from mmseg_moe.utils import InputError, find_cause, show
 
 # The other ranks wait while the first reads all the data, which can outlast NCCL's ten minutes.
 TIMEOUT_SECONDS = 4 * 3600
@@ -155,8 +154,5 @@ def on_first_rank(job: Callable[[], T]) -> T:
 
 
 def wrap_for_cpu(model: nn.Module, find_unused_parameters: bool) -> MMDistributedDataParallel:
-    return MMDistributedDataParallel(
-        module=revert_sync_batchnorm(model),
-        broadcast_buffers=False,
-        find_unused_parameters=find_unused_parameters,
-    )
+    options = {"broadcast_buffers": False, "find_unused_parameters": find_unused_parameters}
+    return MMDistributedDataParallel(module=revert_sync_batchnorm(model), **options)

@@ -10,8 +10,8 @@ from mmseg.registry import HOOKS, MODELS
 
 from mmseg_moe.checkpoint import EXTEND, FINE_TUNE, GROW, START
 from mmseg_moe.datasets.analysis.groups import FOLDS
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import TextSafeConfig, as_list, dataset_configs, settle_model_config
-from mmseg_moe.utils.errors import InputError
 
 from .hooks.stages import StageHook, TwoStageHook
 from .optimizers.fast_optim_wrapper import precision_of

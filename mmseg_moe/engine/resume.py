@@ -16,8 +16,8 @@ from mmseg_moe.checkpoint import Checkpoint, read_checkpoint, run_checkpoints
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint
 from mmseg_moe.checkpoint.stored_config import config_from_json, stored_config
 from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import as_list, dataset_configs, differences
-from mmseg_moe.utils.errors import InputError
 
 from .schedules import stage_starts
 
@@ -165,7 +165,7 @@ def restore_optimizer(wrapper: Any, saved: dict) -> None:
             "what is frozen cannot change on --resume. Start a new run with load_from."
         )
     state.update(
-        {key: saved[key] for key in ("state", "loss_scaler") if key in saved and key in state}
+        {key: saved[key] for key in ("state", "loss_scaler") & saved.keys() & state.keys()}
     )
     wrapper.load_state_dict(state)
 
@@ -188,9 +188,8 @@ def advance_schedulers(runner: Runner, saved: Any = None) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected call of")  # that no optimiser has stepped
             for step in range(runner.iter):
-                epoch_ends = (
-                    runner.epoch * (step + 1) // runner.iter > runner.epoch * step // runner.iter
-                )
+                epoch = runner.epoch * step // runner.iter
+                epoch_ends = runner.epoch * (step + 1) // runner.iter > epoch
                 for scheduler in timed:
                     if epoch_ends or not scheduler.by_epoch:
                         scheduler.step()

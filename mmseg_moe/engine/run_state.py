@@ -17,9 +17,7 @@ from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.datasets.analysis.check import CheckResult, check_data
 from mmseg_moe.datasets.scene_dataset import inner_datasets
 from mmseg_moe.evaluation.score import Score
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import locked
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import InputError, Output, locked
 
 from .process_group import on_first_rank
 from .resume import ResumeState
@@ -52,10 +50,7 @@ class ResolvedRun:
 
     def to_json(self, stamp: str, loop_notes: dict[str, str]) -> str:
         fields = {key: item for key, item in vars(self).items() if key not in ("cfg", "earlier")}
-        fields.update(
-            loop=loop_notes,
-            resumed_from=self.earlier and self.earlier.path.name,
-        )
+        fields.update(loop=loop_notes, resumed_from=self.earlier and self.earlier.path.name)
         config = json.loads(config_to_json(self.cfg))
         return json.dumps({"written_by": stamp, **fields, "config": config}, indent=1, default=str)
 
@@ -133,11 +128,9 @@ def claim_work_dir(work_dir: str | Path, resume: bool) -> Iterator[None]:
             saved = run_checkpoints(work_dir)
             found = saved or best_checkpoints(work_dir)
             if found and not (resume and saved):
-                advice = (
-                    "Add --resume to continue it, or"
-                    if saved
-                    else "It has no last checkpoint to resume:"
-                )
+                advice = "It has no last checkpoint to resume:"
+                if saved:
+                    advice = "Add --resume to continue it, or"
                 raise InputError(
                     f"{work_dir} holds an earlier run ({found[0].name}). "
                     f"{advice} choose another --work-dir."

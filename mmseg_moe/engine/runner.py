@@ -28,9 +28,8 @@ from mmseg_moe.datasets.folder_scan import is_data
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.labelled_folder import share_index
 from mmseg_moe.evaluation.selection import Selection
+from mmseg_moe.utils import InputError, building_from_config, close_bars, silence
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.console import close_bars, silence
-from mmseg_moe.utils.errors import InputError, building_from_config
 
 from .hooks.checkpoint import write_checkpoint
 from .hooks.interrupt import saving_on_signals
@@ -240,9 +239,8 @@ class SafeRunner(Runner):
             # A further folder may correct the labels that are scored.
             trained = copy.deepcopy(list(dataset_configs(self.cfg, ("train",))))
             more = [d for d in trained if d.get("split") == "more" and is_data(d["data_root"])]
-            self.index = share_index(
-                [self._test_dataloader, *more], self.records.tested, self.index
-            )
+            loaders = [self._test_dataloader, *more]
+            self.index = share_index(loaders, self.records.tested, self.index)
             choose = self.records.select_for_test
         return self._scoring_loop(partial(super().build_test_loop, loop), "test", choose)
 
@@ -253,9 +251,8 @@ class SafeRunner(Runner):
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
         if not isinstance(dataloader, dict):
             return dataloader
-        return protect_workers(
-            Runner.build_dataloader(_KeepingDataset(dataloader), *args, **kwargs)
-        )
+        loader = Runner.build_dataloader(_KeepingDataset(dataloader), *args, **kwargs)
+        return protect_workers(loader)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if self.distributed and get_device() == "cpu":

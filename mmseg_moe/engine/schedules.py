@@ -8,8 +8,8 @@ from mmengine import Config
 from mmengine.optim.scheduler import _ParamScheduler
 from mmseg.registry import PARAM_SCHEDULERS
 
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import as_list
-from mmseg_moe.utils.errors import InputError
 
 Fractions = float | Sequence[float]
 

@@ -97,9 +97,8 @@ class ScoringEvaluator(Evaluator):
     def process(self, data_samples: Sequence, data_batch: Any = None) -> None:
         void = getattr(self.metrics[0], "ignore_index", 255)
         keys = ("gt_sem_seg", "pred_sem_seg", "img_path")
-        labelled = [
-            s for s in data_samples if isinstance(s, SegDataSample) and all(k in s for k in keys)
-        ]
+        samples = [sample for sample in data_samples if isinstance(sample, SegDataSample)]
+        labelled = [sample for sample in samples if all(key in sample for key in keys)]
         for sample in labelled if self.claims else ():
             self._fill_in_old_classes(sample, void)
         self._inner.process(data_samples, data_batch)

@@ -13,9 +13,7 @@ from mmseg.evaluation import IoUMetric
 from mmseg.registry import METRICS
 from prettytable import PrettyTable
 
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import file_digest
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import InputError, Output, file_digest
 from mmseg_moe.visualization.label_maps import palette_of, write_labels
 
 from .pixel_counts import count_pixels, per_class, summary
@@ -139,6 +137,4 @@ class MediationMetric(BaseMetric):
             self.results.append(result)
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        return {
-            key: round(100 * float(np.mean([r[key] for r in results])), 2) for key in results[0]
-        }
+        return {k: round(100 * float(np.mean([r[k] for r in results])), 2) for k in results[0]}

@@ -30,10 +30,8 @@ def per_class(counts: np.ndarray) -> dict[str, np.ndarray]:
     """Percentages. A class with nothing to measure is NaN, and stays out of the means."""
     correct, predicted, labelled = counts
     with np.errstate(invalid="ignore"):
-        return {
-            "IoU": 100 * correct / (predicted + labelled - correct),
-            "Acc": 100 * correct / labelled,
-        }
+        union = predicted + labelled - correct
+        return {"IoU": 100 * correct / union, "Acc": 100 * correct / labelled}
 
 
 def mean_iou(counts: np.ndarray) -> float:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mmseg_moe.datasets.provenance import Provenance
-from mmseg_moe.utils.console import some
-from mmseg_moe.utils.files import file_digest
+from mmseg_moe.utils import file_digest, some
 
 from .pixel_counts import mean_iou, per_class
 from .scored_image import ScoredImage, count_regions
@@ -143,12 +142,8 @@ class Score:
     def to_meta(self) -> dict:
         """Return what a checkpoint keeps. It names no file."""
         details = ("groups", "interval", "unmeasured", "caveats", "detail", "speed")
-        return {
-            "scores": self.figures,
-            "scored_on": self.scored_on,
-            "scored_images": self.count,
-            "score_details": {key: getattr(self, key) for key in details},
-        }
+        meta = {"scores": self.figures, "scored_on": self.scored_on, "scored_images": self.count}
+        return {**meta, "score_details": {key: getattr(self, key) for key in details}}
 
     @classmethod
     def from_meta(cls, meta: Mapping) -> "Score":
@@ -248,10 +243,8 @@ def score_images(
     figures = {**metrics, "mIoU": round(headline, 2)}
     if claims:
         others = totals[:, ~is_asked].sum(1)
-        figures = {
-            "mIoU": figures["mIoU"],
-            "agreement": round(100 * others[0] / max(others[2], 1), 2),
-        }
+        agreement = round(100 * others[0] / max(others[2], 1), 2)
+        figures = {"mIoU": figures["mIoU"], "agreement": agreement}
     elif selection.is_agreement:
         figures = {"mIoU": math.nan, "agreement": figures["mIoU"]}
 
@@ -275,9 +268,8 @@ def score_images(
         left_out={os.path.relpath(path, root): why for path, why in selection.left_out.items()},
     )
     if selection.is_flattered:
-        return replace(score, figures={**metrics, "mIoU": round(headline, 2)}).withdrawn(
-            score.count
-        )
+        score = replace(score, figures={**metrics, "mIoU": round(headline, 2)})
+        return score.withdrawn(score.count)
     if claims and not measured.any():
         return replace(score, figures={"mIoU": math.nan})
     return score

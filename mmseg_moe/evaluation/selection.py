@@ -32,7 +32,7 @@ from mmseg_moe.datasets.provenance import (
     blind_fold,
     short_digests,
 )
-from mmseg_moe.utils.cache import text_digest
+from mmseg_moe.utils import text_digest
 
 from .scored_image import full_path
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from mmseg_moe.datasets.io.file_listing import FileListing, list_files
 from mmseg_moe.datasets.io.masks import PREDICTED
-from mmseg_moe.utils.console import say_notes
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError, say_notes
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
 OUTPUT_FOLDERS = ("masks", "overlays", "explain", "labelme")

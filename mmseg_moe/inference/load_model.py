@@ -25,10 +25,8 @@ from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.evaluation.score import Score
 from mmseg_moe.models import MediatedClassifier
 from mmseg_moe.models.segmentors.router import set_detail
+from mmseg_moe.utils import InputError, Output, find_cause, first_line, show, track
 from mmseg_moe.utils.config import dataset_configs, read_config, settle_model_config
-from mmseg_moe.utils.console import show, track
-from mmseg_moe.utils.errors import InputError, find_cause, first_line
-from mmseg_moe.utils.outputs import Output
 
 from .file_names import find_inputs
 from .predict_files import Model

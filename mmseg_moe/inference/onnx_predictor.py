@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +20,7 @@ from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.ops import banded_logits as bands
 from mmseg_moe.ops.sliding_windows import SlidingWindows
-from mmseg_moe.utils.errors import InputError, first_line
+from mmseg_moe.utils import InputError, first_line
 
 from .predict_files import Model
 
@@ -31,6 +32,7 @@ except ImportError as missing:
         f"ONNX files need {missing.name}. Run: pip install onnx onnxruntime"
     ) from missing
 
+FLOAT = onnx.TensorProto.FLOAT
 METADATA_KEY = "mmseg_moe"
 NETWORK = "network/"  # starts the name of all that belongs to the traced network
 
@@ -41,23 +43,23 @@ def network_within(graph: onnx.GraphProto) -> onnx.GraphProto:
         if node.op_type == "Loop" and not node.name.startswith(NETWORK):
             return network_within(node.attribute[0].g)
     nodes = [node for node in graph.node if node.output[0].startswith(NETWORK)][1:]
-    window, logits = (
-        onnx.helper.make_tensor_value_info(NETWORK + name, onnx.TensorProto.FLOAT, [None] * 4)
-        for name in ("window", "logits")
-    )
+    describe = partial(onnx.helper.make_tensor_value_info, elem_type=FLOAT, shape=[None] * 4)
+    window, logits = (describe(NETWORK + name) for name in ("window", "logits"))
     return onnx.helper.make_graph(nodes, "network", [window], [logits], graph.initializer)
+
+
+def with_graph(model: onnx.ModelProto, graph: onnx.GraphProto) -> onnx.ModelProto:
+    versions = {"opset_imports": model.opset_import, "ir_version": model.ir_version}
+    return onnx.helper.make_model(graph, **versions)
 
 
 def session_of(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry(
-        "session.intra_op.allow_spinning", "0"
-    )  # torch runs between calls
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch runs too
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
 
 
 class OnnxNetwork:
@@ -67,10 +69,7 @@ class OnnxNetwork:
         graph = network_within(model.graph)
         if any(weight.external_data for weight in graph.initializer):
             raise ValueError("it refers to other files")
-        inner = onnx.helper.make_model(
-            graph, opset_imports=model.opset_import, ir_version=model.ir_version
-        )
-        self.session = session_of(inner)
+        self.session = session_of(with_graph(model, graph))
         self.windows = SlidingWindows.from_test_cfg(parts["model"].get("test_cfg") or {})
         self.align_corners = description["align_corners"]
         self.out_channels = description["out_channels"]
@@ -80,10 +79,8 @@ class OnnxNetwork:
         return iter(())
 
     def window_rows(self, inputs: Tensor) -> list[bands.BandedLogits]:
-        runs = (
-            self.session.run(None, {f"{NETWORK}window": x[None].contiguous().numpy()})
-            for x in inputs
-        )
+        windows = (image[None].contiguous().numpy() for image in inputs)
+        runs = (self.session.run(None, {f"{NETWORK}window": window}) for window in windows)
         maps = (bands.stored(torch.from_numpy(logits[0])) for (logits,) in runs)
         return [bands.resized(rows, inputs.shape[2:], self.align_corners) for rows in maps]
 

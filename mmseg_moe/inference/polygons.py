@@ -16,7 +16,7 @@ from mmseg_moe.datasets.formats.coco import MODEL_LABELLED
 from mmseg_moe.datasets.formats.shapes import MAX_VERTICES
 from mmseg_moe.datasets.io.masks import count_codes
 from mmseg_moe.datasets.mask_decoder import is_background
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import Output
 
 from .predictor import Prediction
 
@@ -61,9 +61,8 @@ class Region(NamedTuple):
 
 def regions(labels: np.ndarray) -> Iterator[Region]:
     for label in count_codes(labels)[0].tolist():
-        _, parts, boxes, _ = cv2.connectedComponentsWithStats(
-            (labels == label).view(np.uint8), connectivity=4
-        )
+        mask = (labels == label).view(np.uint8)
+        _, parts, boxes, _ = cv2.connectedComponentsWithStats(mask, connectivity=4)
         for part, (x, y, width, height, _) in enumerate(boxes[1:].tolist(), 1):
             covered = parts[y : y + height, x : x + width] == part
             yield Region(label, [x, y, width, height], covered.view(np.uint8))
@@ -131,16 +130,10 @@ class CocoFile:
 
     def write(self) -> None:
         names = [*self.classes, IGNORED] if self._has_no_data else self.classes
-        head = {
-            "info": {
-                "description": "Model-labelled by mmseg-moe",
-                "version": self.output.stamp,
-                MODEL_LABELLED: True,
-            },
-            "licenses": [],
-            "categories": [{"id": k, "name": name} for k, name in enumerate(names, 1)],
-            "images": self.images,
-        }
+        info = {"description": "Model-labelled by mmseg-moe", "version": self.output.stamp}
+        categories = [{"id": k, "name": name} for k, name in enumerate(names, 1)]
+        head: dict = {"info": {**info, MODEL_LABELLED: True}, "licenses": []}
+        head.update(categories=categories, images=self.images)
         listed = ",\n".join(self.annotations)
         self.output.write(f'{json.dumps(head)[:-1]}, "annotations": [\n{listed}\n]}}\n')
 
@@ -152,9 +145,8 @@ def _outlines(labels: np.ndarray, background: int) -> list[Outline]:
         x, y, width, height = region.box
         enclosed = min(x, y) > 0 and x + width < labels.shape[1] and y + height < labels.shape[0]
         if enclosed or region.label != background:
-            rings, _ = cv2.findContours(
-                region.covered, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=(x, y)
-            )
+            mode = cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+            rings, _ = cv2.findContours(region.covered, *mode, offset=(x, y))
             outlines.append((width * height, region.label, rings[0][:, 0]))
     return [(label, ring) for _, label, ring in sorted(outlines, key=lambda item: -item[0])]
 
@@ -174,16 +166,10 @@ def write_labelme(
     shapes = []
     for label, ring in outlines:
         points = ring.tolist()
-        shapes.append(
-            {
-                "label": classes[label] if label < len(classes) else IGNORED,
-                "points": points + points[-1:] * (3 - len(points)),
-                "group_id": None,
-                "shape_type": "polygon",
-                "description": "model-labelled",
-                "flags": {},
-            }
-        )
+        name = classes[label] if label < len(classes) else IGNORED
+        points += points[-1:] * (3 - len(points))
+        shape = dict(label=name, points=points, group_id=None, shape_type="polygon")
+        shapes.append({**shape, "description": "model-labelled", "flags": {}})
     content = {
         "version": "5.5.0",
         "flags": {MODEL_LABELLED: True},

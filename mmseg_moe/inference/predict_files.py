@@ -47,21 +47,12 @@ def write_geotiff(labels: np.ndarray, palette: Palette, image: Path, output: Out
     colours = {}
     if len(palette) <= IGNORE_INDEX:
         tags.append((NO_DATA, "s", 0, str(IGNORE_INDEX), True))
-        colours = {
-            "photometric": "palette",
-            "colormap": 257 * colour_table(palette).T.astype(np.uint16),
-        }
+        table = 257 * colour_table(palette).T.astype(np.uint16)
+        colours = {"photometric": "palette", "colormap": table}
     mark = f"{PREDICTED.decode()} {output.stamp}"
     with output.writing() as path:
-        tifffile.imwrite(
-            path,
-            labels,
-            compression="zlib",
-            software=mark,
-            metadata=None,
-            extratags=tags,
-            **colours,  # type: ignore[arg-type]
-        )
+        options: dict = {"compression": "zlib", "metadata": None, **colours}
+        tifffile.imwrite(path, labels, software=mark, extratags=tags, **options)
 
 
 def pixel_area(image: Path) -> float | None:
@@ -154,9 +145,8 @@ def predict_files(
             write_labelme(labels, classes, file, outputs["labelme"])
         if coco:
             coco.add(prediction, names[file].as_posix())
-        table.add(
-            names[file].as_posix(), prediction, pixel_area(file) if "map" in outputs else None
-        )
+        area = pixel_area(file) if "map" in outputs else None
+        table.add(names[file].as_posix(), prediction, area)
         if explain:
             write_png(predictor.explain(raster, labels), outputs["explain"])
         write_jpeg(overlay(to_viewable_rgb(raster), labels, classes, palette), outputs["overlays"])

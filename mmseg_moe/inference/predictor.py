@@ -23,8 +23,7 @@ from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.ops import banded_logits as bands
 from mmseg_moe.ops.arithmetic import fast_arithmetic
 from mmseg_moe.ops.batching import map_in_batches
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import InputError, Output
 from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import palette_of, to_viewable_rgb
 
@@ -260,9 +259,7 @@ class Predictor(BasePredictor):
             return job([self.prepare(images)])[0]
         results = []
         for start in range(0, len(images), IMAGES_AT_ONCE):
-            results += job(
-                [self.prepare(image) for image in images[start : start + IMAGES_AT_ONCE]]
-            )
+            results += job([*map(self.prepare, images[start : start + IMAGES_AT_ONCE])])
         return results
 
     def __call__(self, image: Source | Sequence[Source]) -> Any:
@@ -282,10 +279,8 @@ class Predictor(BasePredictor):
             inputs = self.pack(raster)["inputs"][0]
         else:  # as a pipeline packs it
             pixels = self.input.prepare(raster)
-            inputs = torch.from_numpy(
-                (pixels if self._bands else pixels[..., ::-1]).copy()
-            ).permute(2, 0, 1)
+            pixels = pixels if self._bands else pixels[..., ::-1]
+            inputs = torch.from_numpy(pixels.copy()).permute(2, 0, 1)
         explanation = explain_image(self.model, inputs)
-        return draw_explanation(
-            to_viewable_rgb(raster), labels, explanation, self.classes, self.palette
-        )
+        rgb = to_viewable_rgb(raster)
+        return draw_explanation(rgb, labels, explanation, self.classes, self.palette)

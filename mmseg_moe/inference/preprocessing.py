@@ -17,7 +17,7 @@ from mmseg_moe.datasets.io.raster import Raster, describe_kind, require_within_l
 from mmseg_moe.datasets.transforms import FitScale, ScaleBands
 from mmseg_moe.datasets.transforms.loading import KNOWN_LOADERS
 from mmseg_moe.datasets.transforms.resize import ResizeRule, Size
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 Source = str | os.PathLike | np.ndarray | torch.Tensor | Image.Image | Raster
 
@@ -94,11 +94,9 @@ def _sizing(kind: str, step: dict) -> ResizeRule:
         if scale:
             width, height = pair(scale)
             box = max(width, height), min(width, height)
-            return (
-                ResizeRule(within=box)
-                if step.get("keep_ratio")
-                else ResizeRule(fixed=(height, width))
-            )
+            if step.get("keep_ratio"):
+                return ResizeRule(within=box)
+            return ResizeRule(fixed=(height, width))
         if not step.get("keep_ratio"):
             return ResizeRule(factor=pair(step["scale_factor"])[::-1])
     raise UnknownStep(kind)
@@ -133,7 +131,7 @@ class Preprocessing:
                 sizings.append(_sizing(kind, step))
         settings = parts["model"].get("data_preprocessor") or {}
         kind = settings.get("type")
-        if (kind) != "SegDataPreProcessor":
+        if kind != "SegDataPreProcessor":
             raise UnknownStep(kind or "BaseDataPreprocessor")
         swaps = bool(settings.get("bgr_to_rgb") or settings.get("rgb_to_bgr"))
         padding = settings.get("test_cfg") or {}

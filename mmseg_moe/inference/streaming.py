@@ -14,8 +14,7 @@ from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.ops.batching import batch_pixels
-from mmseg_moe.utils.console import say
-from mmseg_moe.utils.errors import first_line
+from mmseg_moe.utils import first_line, say
 
 from .predictor import Prediction, Predictor
 from .preprocessing import Source
@@ -71,10 +70,8 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Source]) -> None:
     exact, fast = np.min(seconds or [[0, 0]], 0)
     predictor.fast = bool(same and np.mean(same) >= MIN_AGREEMENT and fast < 0.9 * exact)
     if predictor.fast:
-        say(
-            f"Using bf16: {np.mean(same):.2%} of pixels were the same in a trial. "
-            "--exact keeps fp32."
-        )
+        share = f"{np.mean(same):.2%} of pixels"
+        say(f"Using bf16: {share} were the same in a trial. --exact keeps fp32.")
 
 
 def _read(predictor: Predictor, name: str, image: Source) -> Result:

@@ -11,8 +11,7 @@ import numpy as np
 
 from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
-from mmseg_moe.utils.console import Progress
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import Output, Progress
 from mmseg_moe.visualization.label_maps import overlay, to_viewable_rgb, write_labels
 
 from .predictor import Predictor

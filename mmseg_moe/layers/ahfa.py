@@ -1,8 +1,9 @@
 """Adaptive hierarchical feature aggregation (§4.2)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from mmseg_moe.ops.geometry import bilinear
 
 from .experts import Gate
 from .explanation import Explanation
@@ -35,9 +36,8 @@ class AHFA(nn.Module):
         super().__init__()
         if levels < 2:
             raise ValueError(f"AHFA needs two or more levels, got {levels}")
-        gates = [
-            LevelGate(classes) if adaptive else _NeutralWeight() for _ in range(2 * levels - 2)
-        ]
+        count = 2 * levels - 2
+        gates = [LevelGate(classes) if adaptive else _NeutralWeight() for _ in range(count)]
         self.level_gates = nn.ModuleList(gates[:levels])
         self.stage_gates = nn.ModuleList(gates[levels:])
         self.align_corners = align_corners
@@ -45,9 +45,7 @@ class AHFA(nn.Module):
 
     def merge(self, fine: Tensor, fine_weight: Tensor, coarse: Tensor, weight: Tensor) -> Tensor:
         """Eq. 8 and 9: weigh, then upsample, then add."""
-        upsampled = F.interpolate(
-            coarse * weight, fine.shape[2:], mode="bilinear", align_corners=self.align_corners
-        )
+        upsampled = bilinear(coarse * weight, fine.shape[2:], self.align_corners)
         return fine * fine_weight + upsampled
 
     def forward(self, predictions: list[Tensor]) -> Explanation:

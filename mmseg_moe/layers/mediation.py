@@ -82,9 +82,8 @@ def mediate(
         if len(samples):
             opinion = run_expert(expert, samples).float().softmax(1)
             columns = samples.new_tensor(group)
-            result[samples[:, None], columns] = (
-                opinion * verdict.expert_weights[samples, expert, None]
-            )
+            weight = verdict.expert_weights[samples, expert, None]
+            result[samples[:, None], columns] = opinion * weight
     samples = verdict.mediator_weight.nonzero()[:, 0]
     if len(samples):
         opinion = run_mediator(samples).float().softmax(1)

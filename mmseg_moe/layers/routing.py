@@ -67,9 +67,8 @@ class CoarsePass:
         special = self.vit.special_tokens
         tokens = self.vit.embeddings(self.image)
         tokens = torch.cat([tokens[:, :special], _pick(tokens, special + patches)], 1)
-        attentions = [
-            partial(self._attend_with_rest, pair, special + rest) for pair in self.keys_and_values
-        ]
+        rest = special + rest
+        attentions = [partial(self._attend_with_rest, pair, rest) for pair in self.keys_and_values]
         fine = self.vit.encode(tokens, self.blocks, attentions)
 
         merged = self.features.permute(0, 2, 3, 1).flatten(1, 2)

@@ -81,9 +81,8 @@ class Block(nn.Module):
         self.norm1 = nn.LayerNorm(width, 1e-6)
         self.norm2 = nn.LayerNorm(width, 1e-6)
         inputs = {name: nn.Linear(width, width) for name in ("query", "key", "value")}
-        self.attention: Any = _named(
-            attention=_named(**inputs), output=_named(dense=nn.Linear(width, width))
-        )
+        output = _named(dense=nn.Linear(width, width))
+        self.attention: Any = _named(attention=_named(**inputs), output=output)
         self.mlp: Any = _named(fc1=nn.Linear(width, 4 * width), fc2=nn.Linear(4 * width, width))
         self.layer_scale1 = _Scale(width)
         self.layer_scale2 = _Scale(width)
@@ -139,14 +138,12 @@ class Embeddings(nn.Module):
         with torch.autocast(image.device.type, enabled=False):
             smooth = self.register_tokens is not None  # as each kind was trained
             down, across = (cubic_weights(self.grid, n, smooth, table) for n in patches.shape[2:])
-            rows = (down @ table[0, 1:].reshape(self.grid, -1)).reshape(
-                -1, self.grid, table.shape[2]
-            )
+            rows = down @ table[0, 1:].reshape(self.grid, -1)
+            rows = rows.reshape(-1, self.grid, table.shape[2])
             tokens = patches.flatten(2).transpose(1, 2) + (across @ rows).flatten(0, 1)
         special = [self.cls_token + table[:, :1], self.register_tokens]
-        return torch.cat(
-            [*(t.expand(image.shape[0], -1, -1) for t in special if t is not None), tokens], 1
-        )
+        first = [token.expand(image.shape[0], -1, -1) for token in special if token is not None]
+        return torch.cat([*first, tokens], 1)
 
 
 class VisionTransformer(nn.Module):

@@ -49,7 +49,8 @@ def linear_dtype() -> torch.dtype:
 
 def can_use_onednn(x: Tensor) -> bool:
     """Its operators have no gradient, and no form that a trace or a compiler can keep."""
-    is_eager = type(x) is Tensor and not (torch.jit.is_tracing() or torch.is_grad_enabled())
+    is_traced = torch.jit.is_tracing() or getattr(torch.compiler, "is_compiling", bool)()
+    is_eager = type(x) is Tensor and not (is_traced or torch.is_grad_enabled())
     return HAS_ONEDNN and is_eager and x.is_cpu and x.dtype in (torch.float32, torch.bfloat16)
 
 

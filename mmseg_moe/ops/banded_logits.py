@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .geometry import bilinear_axis
+from .geometry import bilinear, bilinear_axis
 
 BAND_ELEMENTS = 2**20  # a larger band leaves the cache
 GPU_BAND_ELEMENTS = 2**26  # a band must outweigh its kernel launches
@@ -27,9 +27,7 @@ def stored(logits: Tensor) -> BandedLogits:
     """Wrap a K×h×w tensor."""
     table = logits.permute(1, 2, 0).float().contiguous()
     height, width, classes = table.shape
-    return BandedLogits(
-        height, width, classes, lambda start, stop: table[start:stop], table.is_cuda
-    )
+    return BandedLogits(height, width, classes, lambda top, end: table[top:end], table.is_cuda)
 
 
 def resized(source: BandedLogits, size: Sequence[int], align_corners: bool) -> BandedLogits:
@@ -41,13 +39,10 @@ def resized(source: BandedLogits, size: Sequence[int], align_corners: bool) -> B
     def read(start: int, stop: int) -> Tensor:
         if stop - start == height:
             whole = source.read(0, source.height).permute(2, 0, 1)[None]
-            whole = F.interpolate(whole, size, mode="bilinear", align_corners=align_corners)
-            return whole[0].permute(1, 2, 0)
+            return bilinear(whole, size, align_corners)[0].permute(1, 2, 0)
         first = int(axis.low[start])
         band = source.read(first, int(axis.high[stop - 1]) + 1).permute(2, 0, 1)[None]
-        wide = F.interpolate(
-            band, (band.shape[2], width), mode="bilinear", align_corners=align_corners
-        )[0].permute(1, 2, 0)
+        wide = bilinear(band, (band.shape[2], width), align_corners)[0].permute(1, 2, 0)
         low, high, fraction = (torch.from_numpy(a[start:stop]).to(wide.device) for a in axis[:3])
         upper = wide.index_select(0, low - first)
         lower = wide.index_select(0, high - first)

@@ -6,17 +6,62 @@ Shapes: T loss terms, B images, K classes, h×w logits, H×W labels.
 import importlib
 import importlib.util
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from mmseg_moe.utils.errors import first_line
 
-from .cross_entropy_autograd import PerPixel, WeightedSum
+
+def _kernel_layout(logits: Tensor) -> Tensor:
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    return logits.detach().permute(0, 2, 3, 1).to(dtype).contiguous()
+
+
+class WeightedSum(torch.autograd.Function):
+    """The gradient comes out of the forward pass; backward only scales it."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, weight: Tensor | None, evaluate: Callable, need_grad: bool
+    ) -> tuple[Tensor, Tensor]:
+        losses, correct, grad = evaluate(_kernel_layout(logits), weight=weight, need_grad=need_grad)
+        ctx.save_for_backward(grad, losses if ctx.needs_input_grad[1] else None)
+        ctx.mark_non_differentiable(correct)
+        return (losses if weight is None else losses * weight).sum(), correct
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        grad, losses = ctx.saved_tensors
+        # Scaled in fp32, before autograd casts it, so that gradient scaling prevents underflow.
+        logits_grad = None if grad is None else (grad * scale).permute(0, 3, 1, 2)
+        return logits_grad, None if losses is None else losses * scale, None, None
+
+
+class PerPixel(torch.autograd.Function):
+    """Each pixel's share of the gradient is known only in backward, which takes a second pass."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, evaluate: Callable) -> tuple[Tensor, Tensor]:
+        losses, correct, _ = evaluate(_kernel_layout(logits), weight=None, need_grad=False)
+        ctx.evaluate = evaluate
+        ctx.save_for_backward(logits)
+        ctx.mark_non_differentiable(correct)
+        return losses, correct
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, weight: Tensor, _: Tensor) -> tuple[Tensor, None]:
+        logits = _kernel_layout(*ctx.saved_tensors)
+        grad = ctx.evaluate(logits, weight=weight.contiguous(), need_grad=True)[2]
+        return grad.permute(0, 3, 1, 2), None
+
 
 BACKENDS = ("torch", "tiled", "numba", "triton")
 SMALL_LOGITS = 2**27  # elements at full size
@@ -142,11 +187,8 @@ def _in_one_launch(
 
     logits = terms[0][None] if len(terms) == 1 else torch.stack(list(terms))
     keep_pixels = per_pixel or pixel_weight is not None
-    totals = Totals(
-        *FusedCrossEntropy.apply(
-            logits, target, class_weight, ignore_index, align_corners, keep_pixels
-        )
-    )
+    arguments = logits, target, class_weight, ignore_index, align_corners, keep_pixels
+    totals = Totals(*FusedCrossEntropy.apply(*arguments))
     if pixel_weight is None:
         return totals
     losses = totals.loss * pixel_weight
@@ -223,15 +265,9 @@ def upsample_cross_entropy_terms(
         pixel_weight = pixel_weight.to(dtype).contiguous()
 
     compute = _in_one_launch if backend == "triton" else partial(_term_by_term, backend=backend)
-    totals = compute(
-        terms,
-        target,
-        class_weight,
-        pixel_weight,
-        ignore_index=ignore_index,
-        align_corners=align_corners,
-        per_pixel=reduction == "none",
-    )
+    options: dict = {"ignore_index": ignore_index, "align_corners": align_corners}
+    per_pixel = reduction == "none"
+    totals = compute(terms, target, class_weight, pixel_weight, per_pixel=per_pixel, **options)
     loss = totals.loss
     if check_labels and loss.isnan().any():
         _refuse_stray_labels(target, classes, ignore_index)

@@ -212,11 +212,8 @@ def evaluate(
     rows = bilinear_axis(height, target.shape[1], align_corners)
     columns = bilinear_axis(width, target.shape[2], align_corners)
     tops = height * np.arange(batch)[:, None]  # the batch as one tall image
-    rows = rows._replace(
-        low=(tops + rows.low).ravel(),
-        high=(tops + rows.high).ravel(),
-        fraction=np.tile(rows.fraction, batch),
-    )
+    rows = rows._replace(low=(tops + rows.low).ravel(), high=(tops + rows.high).ravel())
+    rows = rows._replace(fraction=np.tile(rows.fraction, batch))
     threads = torch.get_num_threads()
     count = len(rows.low)
     tasks = min(threads, count)

@@ -1,10 +1,12 @@
 """Where bilinear interpolation samples, along one axis."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # Bounds the pixels of a cell, so that a kernel can keep a cell in cache or in registers.
@@ -61,6 +63,9 @@ def bilinear_axis_on(
     axis = bilinear_axis(source, size, align_corners, dtype)
     with torch.inference_mode(False):
         tables = [torch.from_numpy(table) for table in axis]
-        return DeviceAxis(
-            *(table.to(device, non_blocking=device.type == "cuda") for table in tables)
-        )
+        is_cuda = device.type == "cuda"
+        return DeviceAxis(*(table.to(device, non_blocking=is_cuda) for table in tables))
+
+
+def bilinear(maps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    return F.interpolate(maps, size, mode="bilinear", align_corners=align_corners)

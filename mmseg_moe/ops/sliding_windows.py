@@ -73,9 +73,8 @@ class SlidingWindows(NamedTuple):
                     if total is None or shares is None:
                         total = band.new_zeros(stop - start, width, classes)
                         shares = band.new_zeros(stop - start, width, 1)
-                    weight = (down[first - top : last - top, None] * across)[..., None].to(
-                        band.device
-                    )
+                    weight = down[first - top : last - top, None] * across
+                    weight = weight[..., None].to(band.device)
                     total[first - start : last - start, span].addcmul_(band, weight)
                     shares[first - start : last - start, span] += weight
             assert total is not None and shares is not None

@@ -108,9 +108,8 @@ def cached_map(
                 known = {key: pickle.loads(value) for key, value in results.execute(query, keys)}
             missing = {key: item for key, item in zip(keys, batch, strict=True) if key not in known}
             new = dict(zip(missing, pool.map(function, missing.values()), strict=True))
-            rows = [
-                (key, pickle.dumps(r)) for key, r in new.items() if not isinstance(r, Exception)
-            ]
+            kept = {key: row for key, row in new.items() if not isinstance(row, Exception)}
+            rows = [(key, pickle.dumps(row)) for key, row in kept.items()]
             with suppress(sqlite3.Error), results:
                 results.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", rows)
             known.update(new)

@@ -46,9 +46,8 @@ def literal(value: Any, indent: int = 0, taken: int = 0) -> str:
         named = all(isinstance(key, str) and key.isascii() and key.isidentifier() for key in value)
         named = named and not any(map(iskeyword, value))
         keys = [f"{key}=" if named else f"{literal(key)}: " for key in value]
-        items = [
-            k + literal(v, indent + 4, len(k)) for k, v in zip(keys, value.values(), strict=True)
-        ]
+        pairs = zip(keys, value.values(), strict=True)
+        items = [key + literal(item, indent + 4, len(key)) for key, item in pairs]
         opening, closing = ("dict(", ")") if named else "{}"
     elif isinstance(value, list | tuple):
         items = [literal(item, indent + 4) for item in value]

@@ -85,9 +85,8 @@ def draw_explanation(
         )  # fmt: skip
         for text, (words, font) in zip(legend.get_texts(), entries, strict=True):
             # A name may hold `$` or start with `_`.
-            text.set(
-                text=words, parse_math=False, fontproperties=FontProperties(fname=font, size=9)
-            )
+            properties = FontProperties(fname=font, size=9)
+            text.set(text=words, parse_math=False, fontproperties=properties)
 
     panels = list(bottom.subplots(map_rows, columns, squeeze=False).flat)
     for axes, weights in zip(panels, maps, strict=False):

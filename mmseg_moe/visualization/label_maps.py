@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from mmseg_moe.datasets.io.masks import PREDICTED, count_codes
 from mmseg_moe.datasets.io.raster import Raster
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import Output
 from mmseg_moe.utils.palettes import distinct_colours
 
 
@@ -75,9 +75,8 @@ def to_viewable_rgb(raster: Raster) -> np.ndarray:
         sample = values[valid][:: max(1, values.size // 10**5)]
         if len(sample):
             low, high = np.percentile(sample, [1, 99])
-            result[..., channel] = np.where(
-                valid, (values - low) * (255 / (high - low or 1)), 0
-            ).clip(0, 255)
+            stretched = (values - low) * (255 / (high - low or 1))
+            result[..., channel] = np.where(valid, stretched, 0).clip(0, 255)
     return result
 
 
@@ -90,9 +89,8 @@ def blend(
     out = np.empty_like(rgb) if out is None else out
     for top in range(0, len(labels), step):
         strip = np.s_[top : top + step]
-        out[strip] = cv2.addWeighted(
-            rgb[strip], 1 - OPACITY, table.take(labels[strip], 0), OPACITY, 0
-        )
+        colours = table.take(labels[strip], 0)
+        out[strip] = cv2.addWeighted(rgb[strip], 1 - OPACITY, colours, OPACITY, 0)
     return out
 
 
@@ -150,9 +148,8 @@ def write_png(image: Image.Image, output: Output) -> None:
 
 def write_labels(labels: np.ndarray, palette: Palette, output: Output) -> None:
     """A palette image whose indices are the labels; past 256 classes, 16-bit grey."""
-    image = Image.fromarray(
-        labels.astype(np.uint16 if len(palette) > 256 else np.uint8, copy=False)
-    )
+    dtype = np.uint16 if len(palette) > 256 else np.uint8
+    image = Image.fromarray(labels.astype(dtype, copy=False))
     if len(palette) <= 256:
         image.putpalette(colour_table(palette).tobytes())
     write_png(image, output)

@@ -10,7 +10,7 @@ import mmseg_moe
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.train_variants import shares_stage_one
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.evaluation.comparison.tables import FinishedRun, Variant, summary_rows
+from mmseg_moe.evaluation.comparison import FinishedRun, Variant, summary_rows
 from mmseg_moe.evaluation.score import interval_around, resampled_mean_iou
 
 

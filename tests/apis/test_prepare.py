@@ -14,8 +14,8 @@ from PIL import Image
 from scipy.io import savemat
 from support import blocks, cli
 
-from mmseg_moe.datasets import prepare as benchmarks
-from mmseg_moe.datasets.prepare import Archive
+from mmseg_moe.apis import prepare as benchmarks
+from mmseg_moe.apis.prepare import Archive
 
 
 def encoded(pixels, format):

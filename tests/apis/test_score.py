@@ -13,7 +13,7 @@ from support import block_folder, blocks, cli, plan_as_on, save
 
 import mmseg_moe
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.evaluation.comparison.tables import summary_rows
+from mmseg_moe.evaluation.comparison import summary_rows
 from mmseg_moe.models import LeanEncoderDecoder
 from mmseg_moe.utils.errors import Stopped
 

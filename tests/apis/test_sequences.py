@@ -18,7 +18,7 @@ from PIL import Image
 from support import blocks, plan_as_on, save
 
 import mmseg_moe
-from mmseg_moe.evaluation.comparison.tables import summary_rows
+from mmseg_moe.evaluation.comparison import summary_rows
 from mmseg_moe.models import ExplainableHead, ExtendedHead, FoldExpertsHead, LeanEncoderDecoder
 from mmseg_moe.utils.errors import InputError, Stopped
 

@@ -8,10 +8,10 @@ from support import head_config, launch, noise, save, tiny_config, train
 
 from mmseg_moe import load_model
 from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.apis.sweep import choose_threshold
 from mmseg_moe.apis.test import run_test as evaluate
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets.class_folders import ClassFolderDataset
-from mmseg_moe.evaluation.threshold_sweep import choose_threshold
 from mmseg_moe.models.classifiers.hierarchy import (
     cluster_confusions,
     read_hierarchy,

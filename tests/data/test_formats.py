@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 from support import blocks, cli, noise, real_data, save, scanned
 
+from mmseg_moe.datasets import folder_scan as zips
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.formats import export_folder as folder
-from mmseg_moe.datasets.io import zip_files as zips
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.utils.errors import InputError
 

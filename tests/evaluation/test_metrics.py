@@ -7,8 +7,8 @@ from PIL import Image
 from support import real_data
 
 from mmseg_moe.apis.arguments import load_config
+from mmseg_moe.engine.hooks.extra_outputs import ExpertReport
 from mmseg_moe.evaluation import SceneParsingMetric
-from mmseg_moe.evaluation.expert_report import ExpertReport
 from mmseg_moe.evaluation.pixel_counts import count_pixels
 from mmseg_moe.layers import Explanation
 from mmseg_moe.utils.errors import InputError

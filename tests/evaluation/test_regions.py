@@ -3,8 +3,13 @@ import pytest
 import torch
 from scipy import ndimage
 
-from mmseg_moe.evaluation.doubtful_labels import from_predictions
-from mmseg_moe.evaluation.scored_image import MIN_PIXELS, Runs, count_regions, find_regions
+from mmseg_moe.evaluation.scored_image import (
+    MIN_PIXELS,
+    Runs,
+    count_regions,
+    find_regions,
+    from_predictions,
+)
 
 VOID = 3
 

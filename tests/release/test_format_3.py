@@ -18,7 +18,7 @@ from support import cli
 
 import mmseg_moe
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.evaluation.comparison.tables import summary_rows
+from mmseg_moe.evaluation.comparison import summary_rows
 
 
 @pytest.fixture(autouse=True)

@@ -37,9 +37,8 @@ def mmseg_samples(dataset: BaseSegDataset) -> FoundSamples:
     if os.path.isfile(dataset.ann_file) or not (images and masks and os.path.isdir(masks)):
         return result
     taken = {os.path.normpath(sample.image) for sample in result.samples}
-    on_disk = find_pairs(
-        images, masks, image_suffix=dataset.img_suffix, mask_suffix=dataset.seg_map_suffix
-    )
+    suffixes = {"image_suffix": dataset.img_suffix, "mask_suffix": dataset.seg_map_suffix}
+    on_disk = find_pairs(images, masks, **suffixes)
     cause = f"{type(dataset).__name__} skips it, as its name does not end in {dataset.img_suffix}"
     skipped = [s.image for s in on_disk.samples if os.path.normpath(s.image) not in taken]
     result.problems += [DataProblem(image, cause, REMEDY) for image in skipped]
@@ -138,11 +137,10 @@ def _lost_classes(
             "or ignore_index=255 if it is void",
         )
     elif shifted and zeros and not pixels[classes - 1] and pixels[: classes - 1].all():
-        yield DataProblem(
-            masks[0].path,
-            f"the masks count {classes} classes from 0, so reduce_zero_label makes the first void",
-            "Drop reduce_zero_label",
+        cause = (
+            f"the masks count {classes} classes from 0, so reduce_zero_label makes the first void"
         )
+        yield DataProblem(masks[0].path, cause, "Drop reduce_zero_label")
     elif pixels.any() and not pixels[:classes].any():
         yield DataProblem(masks[0].path, "every pixel of every mask is void", "Check mask_values")
 
@@ -154,9 +152,8 @@ def _unexpected_kinds(samples: Sequence[SampleStats], steps: Sequence) -> Iterat
     for stats in samples:
         if not accepted & {stats.kind, stats.stored_kind}:
             cause = f"it has {describe_kind(*stats.kind)}, and the config expects {expected}"
-            yield DataProblem(
-                stats.sample.image, cause, "Make the images alike, and run `init` on them"
-            )
+            remedy = "Make the images alike, and run `init` on them"
+            yield DataProblem(stats.sample.image, cause, remedy)
 
 
 def check_dataset(dataset: BaseSegDataset, *, ignore_index: int = IGNORE_INDEX) -> CheckResult:

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from PIL import Image, JpegImagePlugin
 
-from mmseg_moe.utils.cache import cached_map
+from mmseg_moe.utils import cached_map
 
 from ..io.images import open_image
 from ..io.tiff import is_tiff
@@ -95,9 +95,8 @@ def _labels_agree(first: np.ndarray, second: np.ndarray) -> bool:
     cells = np.ravel_multi_index(regions, shape)
     overlap = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
     iou = overlap / (overlap.sum(0) + overlap.sum(1, keepdims=True) - overlap)
-    return all(
-        ((iou.max(axis) >= MIN_LABEL_IOU) | (overlap.sum(axis) < min_area)).all() for axis in (0, 1)
-    )
+    fits = [(iou.max(axis) >= MIN_LABEL_IOU) | (overlap.sum(axis) < min_area) for axis in (0, 1)]
+    return all(map(np.all, fits))
 
 
 def _is_copy(candidate: _Candidate) -> bool:
@@ -126,11 +125,7 @@ def find_copies(first: Sequence[SampleStats], second: Sequence[SampleStats]) -> 
     if not first or not second:
         return set()
     known = {(stats.digest, stats.size, stats.label_digest) for stats in second}
-    copies = {
-        index
-        for index, stats in enumerate(first)
-        if (stats.digest, stats.size, stats.label_digest) in known
-    }
+    copies = {n for n, s in enumerate(first) if (s.digest, s.size, s.label_digest) in known}
     indices = []
     candidates = []
     tried: Counter[int] = Counter()

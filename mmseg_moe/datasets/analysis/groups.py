@@ -13,8 +13,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from mmseg_moe.utils.cache import text_digest
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError, text_digest
 
 from ..folder_scan import FolderScan
 from .likeness import look_alike_pairs, numbered_series, source_names

@@ -71,16 +71,14 @@ def similar_pairs(
         block = ours[start : start + 512]
         candidates = nearest[start : start + 512]
         views = np.stack([apply_symmetry(block, symmetry, (1, 2)) for symmetry in SYMMETRIES], -1)
-        scores = theirs[candidates].reshape(*candidates.shape, -1) @ views.reshape(
-            len(block), -1, 8
-        )
+        rivals = theirs[candidates].reshape(*candidates.shape, -1)
+        scores = rivals @ views.reshape(len(block), -1, 8)
         best = scores.max(2)
         symmetries = scores.argmax(2)
         for row, column in np.argwhere(best > min_correlation).tolist():
             other = distinct[candidates[row, column]]
-            yield SimilarPair(
-                start + row, other, best.item(row, column), symmetries.item(row, column)
-            )
+            symmetry = symmetries.item(row, column)
+            yield SimilarPair(start + row, other, best.item(row, column), symmetry)
 
 
 def source_names(samples: Sequence[SampleStats]) -> list[str]:

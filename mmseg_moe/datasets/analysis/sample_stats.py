@@ -8,8 +8,7 @@ from functools import partial
 import cv2
 import numpy as np
 
-from mmseg_moe.utils.cache import cached_map, file_stamp, text_digest
-from mmseg_moe.utils.console import track
+from mmseg_moe.utils import cached_map, file_stamp, text_digest, track
 from mmseg_moe.version import __version__
 
 from ..io.images import read_raster
@@ -70,11 +69,9 @@ def _thumbnail(grey: np.ndarray, side: int) -> np.ndarray:
 def _appearance(raster: Raster) -> tuple[list[list[float]], np.ndarray]:
     step = max(1, min(raster.pixels.shape[:2]) // 256)
     small = raster.pixels[::step, ::step].astype(np.float32)
-    valid = (
-        np.ones(small.shape[:2], bool)
-        if raster.missing is None
-        else ~raster.missing[::step, ::step]
-    )
+    valid = np.ones(small.shape[:2], bool)
+    if raster.missing is not None:
+        valid = ~raster.missing[::step, ::step]
     ranges: list[list[float]] = []
     if valid.any() and raster.pixels.shape[2:] + (raster.pixels.dtype,) != (3, np.uint8):
         ranges = np.percentile(small[valid], [0.1, 99.9], axis=0).T.tolist()
@@ -94,10 +91,8 @@ def _add_borders(stats: SampleStats, mask: RawMask) -> None:
         lengths += np.bincount(np.searchsorted(mask.used, sides), minlength=len(lengths))
         places.append(2 * np.stack([rows, columns], 1) + 1 + np.eye(2, dtype=int)[axis] - size)
     borders = np.concatenate(places)
-    layout = (
-        sorted(zip(mask.counts.tolist(), lengths.tolist(), strict=True)),
-        int((borders**2).sum()),
-    )
+    sizes = sorted(zip(mask.counts.tolist(), lengths.tolist(), strict=True))
+    layout = sizes, int((borders**2).sum())
     # A border on the edge of a cell counts on both sides, so that a mirror image maps alike.
     scaled = (borders + size) * 2 * BORDER_MAP
     cells = np.concatenate([scaled // size, (scaled - 1) // size]) @ [4 * BORDER_MAP, 1]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..io.masks import Author, MaskFile
 from ..problems import DataProblem, note_about, raise_problems

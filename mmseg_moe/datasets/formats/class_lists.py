@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..io.masks import Value
 from ..samples import ClassList
@@ -89,11 +89,9 @@ def _row(match: re.Match, delimiter: str | None) -> _Row:
 
 def _numbers_belong_to_names(rows: list[_Row], lines: list[str]) -> bool:
     """As in "1 euro" and "2 euro"."""
-    return (
-        len({row.name for row in rows}) < len(rows)
-        and all(row.number for row in rows)
-        and all(re.match(r"\d+ +[^\W\d]", line) for line in lines)
-    )
+    has_repeats = len({row.name for row in rows}) < len(rows)
+    starts_with_numbers = all(re.match(r"\d+ +[^\W\d]", line) for line in lines)
+    return has_repeats and starts_with_numbers and all(row.number for row in rows)
 
 
 def _table_rows(lines: list[str], is_csv: bool, path: str) -> list[_Row] | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from mmseg_moe.utils.outputs import is_edited
+from mmseg_moe.utils import is_edited
 
 from ..io.masks import Author
 from ..samples import FoundSamples
@@ -120,15 +120,12 @@ def _read_file(source: str, content: dict, collector: ShapeCollector) -> None:
                 _shape(annotation, names[str(annotation["category_id"])], unit, collector)
                 for annotation in annotations[image_id]
             ]
-            collector.add(
-                source,
-                image["file_name"],
-                folder.find_image(image["file_name"], source, split),
-                filter(None, shapes),
-                size=None if unit else (height, width),
-                split=split,
-                author=_author(annotations[image_id], content, was_edited),
-            )
+            name = image["file_name"]
+            found = folder.find_image(name, source, split)
+            size = None if unit else (height, width)
+            author = _author(annotations[image_id], content, was_edited)
+            drawn = filter(None, shapes)
+            collector.add(source, name, found, drawn, size=size, split=split, author=author)
 
 
 def _declared_names(content: dict) -> list[str]:
@@ -146,11 +143,7 @@ def _declared_names(content: dict) -> list[str]:
 
 
 def read(folder: ExportFolder) -> FoundSamples | None:
-    files = {
-        name: content
-        for name, content in folder.documents.items()
-        if isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys()
-    }
+    files = folder.documents_with("images", "annotations", "categories")
     collector = ShapeCollector(folder, "COCO")
     outlined = []
     for name, content in files.items():

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..samples import FoundSamples
 from .class_lists import clean_name
@@ -102,9 +102,8 @@ def _add_image(
     # A video's frames are named without an extension.
     endings = ("", ".png", ".jpg")
     images = (collector.folder.find_image(in_subset + end, source, split) for end in endings)
-    collector.add(
-        source, reference, next(filter(None, images), None), shapes, size=size, split=split
-    )
+    image = next(filter(None, images), None)
+    collector.add(source, reference, image, shapes, size=size, split=split)
     return tags
 
 
@@ -127,9 +126,8 @@ def read(folder: ExportFolder) -> FoundSamples | None:
         entries = root.findall("image")
         split_names = SplitNames(entry.get("subset", "") for entry in entries)
         splits = [split_names.find(entry.get("subset", "")) for entry in entries]
-        labelled_splits = {
-            split for entry, split in zip(entries, splits, strict=True) if len(entry)
-        }
+        pairs = zip(entries, splits, strict=True)
+        labelled_splits = {split for entry, split in pairs if len(entry)}
         for entry, split in zip(entries, splits, strict=True):
             if split in labelled_splits:
                 with collector.parsing(source, f"image {entry.get('name')!r}"):
@@ -138,7 +136,6 @@ def read(folder: ExportFolder) -> FoundSamples | None:
         raise only_boxes_error(folder.path(next(iter(files))))
     found = collector.finish(declared_names)
     if kinds["box"]:
-        found.notes.append(
-            f"{kinds['box']} of {kinds.total()} shapes are boxes, and are filled as CVAT fills them"
-        )
+        boxes = f"{kinds['box']} of {kinds.total()} shapes are boxes"
+        found.notes.append(f"{boxes}, and are filled as CVAT fills them")
     return found

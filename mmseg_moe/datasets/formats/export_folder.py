@@ -11,8 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import read_text
+from mmseg_moe.utils import InputError, first_line, read_text
 
 from ..io.file_listing import list_files, normalize_path
 from ..problems import DataProblem
@@ -113,9 +112,8 @@ class ExportFolder:
         def rank(name: str) -> tuple[int, int]:
             return basenames.index(basename(name).lower()), name.count("/")
 
-        return sorted(
-            (name for name in self.others if basename(name).lower() in basenames), key=rank
-        )
+        names = [name for name in self.others if basename(name).lower() in basenames]
+        return sorted(names, key=rank)
 
     def path_within_limit(self, name: str) -> str:
         path = self.path(name)
@@ -144,6 +142,10 @@ class ExportFolder:
                     content["imageData"] = bool(content["imageData"])
                 documents[name] = content
         return documents
+
+    def documents_with(self, *keys: str) -> dict[str, dict]:
+        objects = {name: found for name, found in self.documents.items() if isinstance(found, dict)}
+        return {name: found for name, found in objects.items() if found.keys() >= set(keys)}
 
     @cached_property
     def shared_depth(self) -> int:
@@ -196,11 +198,9 @@ class ExportFolder:
         for ending in path_endings(reference.lower()):
             yield self._by_ending.get(ending, [])
         wanted = _as_uploaded(reference)
-        yield [
-            name
-            for name in self._by_upload_name.get(_UPLOAD_PREFIX.sub("", wanted), ())
-            if wanted.endswith(_as_uploaded(name)) or _as_uploaded(name).endswith(wanted)
-        ]
+        names = self._by_upload_name.get(_UPLOAD_PREFIX.sub("", wanted), ())
+        uploads = {name: _as_uploaded(name) for name in names}
+        yield [name for name, up in uploads.items() if wanted.endswith(up) or up.endswith(wanted)]
 
     def find_image(self, reference: str, source: str, split: str | None = None) -> str | None:
         """The image that the annotation file ``source`` means. Its path may be stale."""

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..io.file_listing import IMAGE_SUFFIXES
 from ..problems import note_about
@@ -86,24 +86,17 @@ def _draw(region: dict) -> tuple[str, Callable[[Size], Patch] | None]:
 
 def _chosen(task: dict) -> dict | None:
     """The one marked as ground truth, or else the latest."""
-    done = [
-        a
-        for a in task.get("annotations") or task.get("completions") or ()
-        if not a.get("was_cancelled")
-    ]
-    return max(
-        done[::-1],
-        key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or ""),
-        default=None,
-    )
+    annotations = task.get("annotations") or task.get("completions") or ()
+    done = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
+    done.sort(key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or ""))
+    return done[-1] if done else None
 
 
 def _regions(task: dict) -> Iterator[dict]:
     if "data" not in task:  # JSON-MIN
         lists = (value for value in task.values() if isinstance(value, list))
-        yield from (
-            r for regions in lists for r in regions if isinstance(r, dict) and "original_width" in r
-        )
+        for regions in lists:
+            yield from (r for r in regions if isinstance(r, dict) and "original_width" in r)
         return
     merged: dict[object, dict] = {}  # a shape and its label may be two results with one id
     for number, result in enumerate((_chosen(task) or {}).get("result", ())):

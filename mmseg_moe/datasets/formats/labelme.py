@@ -81,11 +81,7 @@ def _author(content: dict, path: str) -> Author:
 
 
 def read(folder: ExportFolder) -> FoundSamples | None:
-    files = {
-        name: content
-        for name, content in folder.documents.items()
-        if isinstance(content, dict) and "shapes" in content
-    }
+    files = folder.documents_with("shapes")
     if not files:
         return None
     collector = ShapeCollector(folder, "LabelMe")

@@ -5,7 +5,7 @@ import re
 
 from mmseg.datasets import PascalVOCDataset
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..io.file_listing import normalize_path
 from ..io.masks import IGNORE_INDEX, MaskFile
@@ -13,9 +13,9 @@ from ..mask_decoder import BACKGROUND
 from ..problems import DataProblem
 from ..samples import ClassList, FoundSamples, Sample
 from .class_lists import clean_name, read_class_list
-from .data_yaml import class_names, read_settings, stated_splits
 from .export_folder import ExportFolder, basename, parents, reporting_malformed, stem
 from .mask_folders import pair_up
+from .yolo import class_names, read_settings, stated_splits
 
 _OFFICIAL_NAME = re.compile(r"20(0[7-9]|1[0-2])_\d{6}")
 
@@ -127,11 +127,9 @@ def _nnunet_classes(labels: dict) -> ClassList:
         labels = {name: value for value, name in labels.items()}
     pairs = sorted((int(value), clean_name(name)) for name, value in labels.items())
     kept = [(value, name) for value, name in pairs if name != "ignore"]
-    return ClassList(
-        names=[name for _, name in kept],
-        values=[value for value, _ in kept],
-        ignored_values=[value for value, name in pairs if name == "ignore"],
-    )
+    ignored = [value for value, name in pairs if name == "ignore"]
+    names = [name for _, name in kept]
+    return ClassList(names=names, values=[value for value, _ in kept], ignored_values=ignored)
 
 
 def read_nnunet(folder: ExportFolder) -> FoundSamples | None:

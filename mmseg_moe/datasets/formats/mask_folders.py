@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..io.masks import MaskFile, read_raw_mask
 from ..problems import DataProblem
@@ -142,9 +142,8 @@ def _masks_by_content(folder: ExportFolder) -> list[str]:
                 by_extension[name.rpartition(".")[2].lower()].append(name)
     if len(by_extension) != 2:
         return []
-    (few, masks), (many, _) = sorted(
-        (_count_values(folder, names), names) for names in by_extension.values()
-    )
+    counted = [(_count_values(folder, names), names) for names in by_extension.values()]
+    (few, masks), (many, _) = sorted(counted)
     return masks if 2 * few < many else []
 
 
@@ -217,9 +216,7 @@ def _best_pairs(
     pairings = pairings or _pairings(folder, images, masks, ignore_subfolders=True)
     if not pairings:
         return {}
-    pairings.sort(
-        key=lambda pairing: (pairing.is_rendering, -len(pairing.pairs), pairing.word_ranks)
-    )
+    pairings.sort(key=lambda one: (one.is_rendering, -len(one.pairs), one.word_ranks))
     for rival in pairings[1:]:
         _refuse_rival(folder, pairings[0], rival)
     return pairings[0].pairs

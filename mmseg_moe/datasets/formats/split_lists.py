@@ -71,9 +71,8 @@ def apply_split_lists(
             elif matches and listed.setdefault(matches[0], split) != split:
                 repeated.append(line)
         found.notes += note_about(unknown, f"line(s) of {folder.path(name)} name no image")
-        found.notes += note_about(
-            repeated, f"image(s) are in an earlier list too, so not in {split}"
-        )
+        remark = f"image(s) are in an earlier list too, so not in {split}"
+        found.notes += note_about(repeated, remark)
 
     has_own_splits = len({sample.split for sample in samples}) > 1
     listed_formats = {formats[index] for index in listed}

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from mmseg_moe.utils.cache import restoring_cache
+from mmseg_moe.utils import restoring_cache
 
 from ..problems import DataProblem, reporting_unreadable
 from .raster import MAX_PIXELS, Raster, require_within_limits

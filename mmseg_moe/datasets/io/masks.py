@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from mmseg_moe.utils.cache import restoring_cache
-from mmseg_moe.utils.outputs import is_edited
+from mmseg_moe.utils import is_edited, restoring_cache
 
 from ..problems import DataProblem, reporting_unreadable
 from . import tiff
@@ -109,12 +108,8 @@ def _from_pillow(path: str | Path) -> tuple[np.ndarray, str, list[int], int]:
         decode(image, path)
         lossless_webp = image.format == "WEBP" and b"VP8L" in Path(path).read_bytes()[:4096]
         if image.format in ("JPEG", "MPO", "WEBP", "AVIF") and not lossless_webp:
-            return (
-                _black_or_white(np.asarray(image.convert("RGB")), path),
-                "L",
-                [],
-                orientation(image),
-            )
+            codes = _black_or_white(np.asarray(image.convert("RGB")), path)
+            return codes, "L", [], orientation(image)
         values = np.atleast_3d(np.asarray(image))
         if stated:
             full = 255 if values.dtype == np.uint8 else 65535

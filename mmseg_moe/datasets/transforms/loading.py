@@ -7,7 +7,7 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 from mmseg.registry import TRANSFORMS
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..io.masks import IGNORE_INDEX, MaskFile
 from ..io.raster import Raster
@@ -24,10 +24,8 @@ def with_own_loader(pipeline: Sequence) -> list:
     if types[:1] != ["LoadImageFromFile"]:
         return list(pipeline)
     own = next((kind for kind in types if kind in OWN_LOADERS), OWN_LOADERS[0])
-    return [
-        {"type": own},
-        *(s for s, kind in zip(pipeline[1:], types[1:], strict=True) if kind != own),
-    ]
+    rest = zip(pipeline[1:], types[1:], strict=True)
+    return [{"type": own}, *(step for step, kind in rest if kind != own)]
 
 
 @TRANSFORMS.register_module()
@@ -43,9 +41,8 @@ class LoadSceneImage(BaseTransform):
         mask = results.get("seg_map_path")
         label = results.get("label") or (mask and MaskFile(mask))
         raster = read_aligned(results["img_path"], label, results.get("exif", "auto"))
-        results.update(
-            img=self.pixels(raster), missing=raster.missing, transparency=raster.transparency
-        )
+        results["img"] = self.pixels(raster)
+        results.update(missing=raster.missing, transparency=raster.transparency)
         results["img_shape"] = results["ori_shape"] = raster.pixels.shape[:2]
         return results
 

@@ -35,10 +35,8 @@ def resize_image(pixels: np.ndarray, size: Sequence[int], smooth: bool = True) -
 
 def resize_labels(labels: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """Each new pixel takes the label under its centre."""
-    rows, columns = (
-        ((np.arange(new) + 0.5) * (old / new)).astype(int)
-        for old, new in zip(labels.shape, size, strict=True)
-    )
+    sides = zip(labels.shape, size, strict=True)
+    rows, columns = (((np.arange(new) + 0.5) * (old / new)).astype(int) for old, new in sides)
     return labels if labels.shape == tuple(size) else labels[rows][:, columns]
 
 
@@ -66,9 +64,8 @@ class ResizeRule:
         if self.fixed:
             return self.fixed
         if self.within:
-            down = across = min(
-                self.within[0] / max(height, width), self.within[1] / min(height, width)
-            )
+            long, short = self.within
+            down = across = min(long / max(height, width), short / min(height, width))
         elif self.area:
             down = across = math.sqrt(self.area / (height * width))
         else:
@@ -144,9 +141,8 @@ class FitScale(BaseTransform):
         corner = [int(rng.random() * (shape[axis] - spans[axis] + 1)) for axis in (0, 1)]
         if rng.random() < self.on_object:
             corner = on_class(spans) or corner
-        return tuple(
-            slice(corner[axis], corner[axis] + spans[axis]) for axis in (0, 1)
-        ), window_size
+        window = tuple(slice(corner[axis], corner[axis] + spans[axis]) for axis in (0, 1))
+        return window, window_size
 
     def transform(self, results: dict) -> dict:
         def on_class(spans: Sequence[int]) -> list[int]:
@@ -177,9 +173,8 @@ def corner_around(
 
 def place_on_class(labels: np.ndarray, spans: Sequence[int], rng: np.random.Generator) -> list[int]:
     """The corner of a window over a pixel of a class, with each class that is there as likely."""
-    present = [
-        value for value in count_codes(np.ascontiguousarray(labels))[0] if value != IGNORE_INDEX
-    ]
+    values = count_codes(np.ascontiguousarray(labels))[0]
+    present = [value for value in values if value != IGNORE_INDEX]
     if not present:
         return []
     place = rng.choice(np.flatnonzero(labels == rng.choice(present)))

@@ -46,11 +46,10 @@ class ModelSnapshot:
 
     def is_current(self) -> bool:
         attributes = self._read_attributes()
-        return (
-            len(attributes) == len(self._attributes)
-            and all(map(operator.is_, attributes, self._attributes))
-            and self._read_storage() == self._storage
-        )
+        if len(attributes) != len(self._attributes):
+            return False
+        is_same = all(map(operator.is_, attributes, self._attributes))
+        return is_same and self._read_storage() == self._storage
 
 
 def _cpu_random_state() -> bytes:

@@ -21,8 +21,7 @@ from mmseg.structures import SegDataSample
 from torch import Tensor, distributed, nn
 
 from mmseg_moe.models.segmentors.lean_encoder_decoder import fused_losses
-from mmseg_moe.utils.errors import first_line
-from mmseg_moe.utils.machine import synchronize
+from mmseg_moe.utils import first_line, synchronize
 
 from .check import StepResult, leaving_no_trace, require_same_step, with_rounding_noise
 from .cuda_graph import CannotCapture, ModelSnapshot, capture, compilable_blocks, compiled
@@ -112,12 +111,8 @@ class GradientSum:
         # Kernels read aligned addresses faster.
         aligned = [size + -size % 4 for size in sizes]
         self._flat = next(iter(parameters.values())).new_zeros(sum(aligned))
-        self._views = {
-            name: part.as_strided(parameter.shape, parameter.stride())
-            for (name, parameter), part in zip(
-                parameters.items(), self._flat.split(aligned), strict=True
-            )
-        }
+        parts = zip(parameters.items(), self._flat.split(aligned), strict=True)
+        self._views = {name: part.as_strided(p.shape, p.stride()) for (name, p), part in parts}
         self._reached: set[str] = set()
 
     def add(self, gradients: dict[str, Tensor], scale: float) -> None:
@@ -174,11 +169,8 @@ class FastStep:
 
     def _backward(self, inputs: Tensor, labels: Tensor, fuse: bool = True) -> StepResult:
         # New leaves on the same memory: DDP hooks into the parameters' own, on another stream.
-        leaves = {
-            name: parameter.detach().requires_grad_()
-            for name, parameter in self._parameters.items()
-            if parameter.requires_grad
-        }
+        learning = {name: p for name, p in self._parameters.items() if p.requires_grad}
+        leaves = {name: p.detach().requires_grad_() for name, p in learning.items()}
         with self.optim_wrapper.optim_context(self.model):
             stand_ins = {f"model.{name}": leaf for name, leaf in leaves.items()}
             losses = torch.func.functional_call(self._loss, stand_ins, (inputs, labels, fuse))
@@ -215,9 +207,8 @@ class FastStep:
 
     def _capture_and_check(self, part: dict) -> None:
         self.release()
-        self.image_size = tuple(  # type: ignore[assignment]
-            map(max, self.image_size, padded_size(self.model.data_preprocessor, part["inputs"]))
-        )
+        size = padded_size(self.model.data_preprocessor, part["inputs"])
+        self.image_size = tuple(map(max, self.image_size, size))
         try:
             plain, noisy = self._plain_steps(part, self.image_size)
             buffers = self._buffers_for(part, self.image_size)

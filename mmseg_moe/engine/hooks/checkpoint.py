@@ -15,15 +15,15 @@ from mmseg.registry import HOOKS
 from mmseg_moe.checkpoint import FORMAT_VERSION, config_to_json, plain_data, read_checkpoint
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint, broken_keys
 from mmseg_moe.checkpoint.locate import best_checkpoints
-from mmseg_moe.utils.cache import text_digest
+from mmseg_moe.utils import InputError, atomic_write, remove_partial_files, text_digest
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import atomic_write, remove_partial_files
 
 from ..process_group import on_first_rank
 from ..run_state import state_of, unwrap_model, using_weights
 from ..scoring import ensure_scoring, validate_without_hooks
 
+SAVING_OPTIONS = ("save_optimizer", "save_param_scheduler", "by_epoch")
+WEIGHTS_ONLY = dict.fromkeys(SAVING_OPTIONS, False)
 HEADLINE_METRICS = ("mIoU", "top1", "mDice", "mFscore")
 
 
@@ -153,9 +153,8 @@ class AtomicCheckpointHook(CheckpointHook):
         # A resumed run asks the files, which are right whenever the run was killed.
         self._best: dict[str, float] = {}
         # Folds leave no image to choose a checkpoint by, so the last one is kept.
-        self._keeps_last = (
-            runner.val_loop and ensure_scoring(runner.val_loop).selection.is_out_of_fold
-        )
+        loop = runner.val_loop
+        self._keeps_last = loop and ensure_scoring(loop).selection.is_out_of_fold
         if earlier and runner.val_loop and not self._keeps_last:
             for path in reversed(on_first_rank(lambda: best_checkpoints(self.out_dir))):
                 scores = _current_scores(runner, path)
@@ -172,14 +171,9 @@ class AtomicCheckpointHook(CheckpointHook):
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict) -> None:
         path = Path(self.out_dir, self.filename_tmpl.format(step))
         self.last_ckpt = str(path)
-        runner.save_checkpoint(
-            self.out_dir,
-            path.name,
-            save_optimizer=self.save_optimizer,
-            save_param_scheduler=self.save_param_scheduler,
-            meta={**meta, "kept_until": self._kept_until},
-            by_epoch=self.by_epoch,
-        )
+        meta = {**meta, "kept_until": self._kept_until}
+        options = {key: getattr(self, key) for key in SAVING_OPTIONS}
+        runner.save_checkpoint(self.out_dir, path.name, meta=meta, **options)
         if not is_main_process():
             return
         pointer = Path(runner.work_dir, "last_checkpoint")
@@ -213,8 +207,7 @@ class AtomicCheckpointHook(CheckpointHook):
             self._best[key] = score
             files = self._saved(_best_prefix(key))
             name = _best_prefix(key) + self.filename_tmpl.format(step)
-            options = {"save_optimizer": False, "save_param_scheduler": False, "by_epoch": False}
-            runner.save_checkpoint(self.out_dir, name, meta=meta, **options)
+            runner.save_checkpoint(self.out_dir, name, meta=meta, **WEIGHTS_ONLY)
             for path in files.values():
                 if path.name != name:
                     path.unlink()

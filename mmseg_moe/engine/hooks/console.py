@@ -10,8 +10,8 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from mmseg_moe.evaluation.score import describe_figures
+from mmseg_moe.utils import Progress, say, say_notes, say_table, some
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.console import Progress, say, say_notes, say_table, some
 
 from ..loops.resumable_loop import LossReaderHook, loop_notes
 from ..run_state import state_of, unwrap_model
@@ -36,10 +36,8 @@ def _describe_model(runner: Runner) -> str:
 def plan_rows(runner: Runner) -> list[tuple[str, str]]:
     plan = runner.plan
     data = runner.train_dataloader.dataset
-    roots = [
-        os.path.normpath(str(d.get("data_root") or d["type"]))
-        for d in dataset_configs(plan.cfg, ("train",))
-    ]
+    datasets = dataset_configs(plan.cfg, ("train",))
+    roots = [os.path.normpath(str(d.get("data_root") or d["type"])) for d in datasets]
     classes = getattr(data, "metainfo", {}).get("classes") or ()
     val = "no validation"
     if runner.val_loop:
@@ -122,7 +120,7 @@ class ConsoleHook(LossReaderHook):
     def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         self._scoring.close()
         figures = {
-            name: float(value) for name, value in (metrics or {}).items() if isinstance(value, Real)
+            k: float(value) for k, value in (metrics or {}).items() if isinstance(value, Real)
         }
         if "flattered_mIoU" not in figures:
             say(f"Validation at step {runner.iter}:  {describe_figures(figures)}")

@@ -16,7 +16,7 @@ from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import inference_config
 from mmseg_moe.datasets.labelled_folder import evenly_spaced
 from mmseg_moe.evaluation.score import Score
-from mmseg_moe.utils.console import say
+from mmseg_moe.utils import say
 
 from ..process_group import on_first_rank
 from ..run_state import state_of, unwrap_model, using_weights
@@ -37,10 +37,8 @@ def cost(full: Score, routed: Score) -> float:
 
 def is_as_good(full: Score, routed: Score) -> bool:
     """Whether routing costs under half a point, and harms no class beyond its noise."""
-    losses = {
-        name: (full.classes[name]["IoU"] or 0) - (routed.classes[name]["IoU"] or 0)
-        for name in full.classes
-    }
+    before, after = ({n: row["IoU"] or 0 for n, row in s.classes.items()} for s in (full, routed))
+    losses = {name: before[name] - after[name] for name in before}
     harms = any(losses[name] > max(noise, 1) for name, noise in full.class_noise().items())
     return cost(full, routed) < MAX_COST and not harms
 
@@ -176,7 +174,5 @@ class DetailSearchHook(Hook):
             if math.isfinite(points):
                 text += f" That changes the score by {-points:+.2f}, on the images that chose it."
         elif self.router:
-            text += (
-                " It looks closely at all of each image, since less was not shown to be as good."
-            )
+            text += " It looks closely at all of each image: less was not shown to be as good."
         return text

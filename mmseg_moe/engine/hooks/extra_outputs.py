@@ -1,27 +1,88 @@
 """What `mmseg-moe test` gives besides its score: label maps, overlays and each expert's part."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from mmengine.dist import all_gather_object, barrier
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
+from prettytable import PrettyTable
+from torch import Tensor
 
 from mmseg_moe.datasets import LabelledFolder
 from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.datasets.scene_dataset import inner_datasets
-from mmseg_moe.evaluation.expert_report import ExpertReport
 from mmseg_moe.evaluation.metrics import PredictionFolder
+from mmseg_moe.evaluation.pixel_counts import count_pixels, summary
+from mmseg_moe.layers import Explanation
 from mmseg_moe.models import ExplainableHead
+from mmseg_moe.models.losses.terms import two_class_logits
 from mmseg_moe.models.segmentors.explain import explain_image
-from mmseg_moe.utils.console import say
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.ops import banded_logits as rows
+from mmseg_moe.ops.geometry import bilinear
+from mmseg_moe.utils import InputError, say
 from mmseg_moe.visualization.label_maps import overlay, palette_of, to_viewable_rgb, write_jpeg
 
 from ..run_state import state_of, unwrap_model
+
+
+class ExpertReport:
+    def __init__(self, classes: list[str], ignore_index: int, align_corners: bool) -> None:
+        self.classes = classes
+        self.ignore_index = ignore_index
+        self.align_corners = align_corners
+        self.counts: dict[str, np.ndarray] = defaultdict(int)  # type: ignore[arg-type]
+        self.weight_sums: dict[str, np.ndarray] = defaultdict(int)  # type: ignore[arg-type]
+
+    def _labels(self, logits: Tensor, size: torch.Size) -> Tensor:
+        source = rows.stored(two_class_logits(logits)[0])
+        return rows.labels([rows.resized(source, size, self.align_corners)])
+
+    def add(self, explanation: Explanation, label: Tensor) -> None:
+        """Take one image's explanation, and its H×W labels."""
+        label = label.to(explanation.logits.device)
+        labelled = label != self.ignore_index
+        classes = len(self.classes)
+        predictions = {"all together": self._labels(explanation.logits, label.shape)}
+        best = predictions["all together"]
+        for name, logits, weight in explanation.parts():
+            predictions[name] = self._labels(logits, label.shape)
+            best = torch.where(predictions[name] == label, label, best)
+            weight = bilinear(weight.float(), label.shape, self.align_corners)[0, 0]
+            sums = (
+                label[labelled].cpu().bincount(weight[labelled].cpu().double(), minlength=classes)
+            )
+            self.weight_sums[name] += sums.cpu().numpy()
+        # What a gate could reach if it knew the answers.
+        predictions["oracle"] = best
+        for name, prediction in predictions.items():
+            self.counts[name] += count_pixels(prediction, label, classes, self.ignore_index)
+
+    def result(self) -> dict:
+        pixels = self.counts["all together"][2]
+        seen = np.flatnonzero(pixels)
+        return {
+            "mIoU": {name: summary(counts)["mIoU"] for name, counts in self.counts.items()},
+            "weights": {
+                name: {self.classes[k]: round(float(sums[k] / pixels[k]), 3) for k in seen}
+                for name, sums in self.weight_sums.items()
+            },
+        }
+
+    def __str__(self) -> str:
+        result = self.result()
+        scores = result["mIoU"]
+        weights = result["weights"]
+        table = PrettyTable(["Mean weight on", *weights], align="r")
+        for name in next(iter(weights.values())):
+            table.add_row([name, *(f"{column[name]:.2f}" for column in weights.values())])
+        return f"{table}\nmIoU: " + ", ".join(f"{name} {s:.2f}" for name, s in scores.items())
 
 
 @HOOKS.register_module()
@@ -50,9 +111,8 @@ class SavePredictionsHook(Hook):
         mark = runner.records.tested.file_mark() if state_of(runner).plan else ""
         self._labels = self._overlays = None
         if self.label_dir:
-            self._labels = PredictionFolder(
-                Path(self.label_dir), dataset.metainfo, root, for_server, mark
-            )
+            where = Path(self.label_dir)
+            self._labels = PredictionFolder(where, dataset.metainfo, root, for_server, mark)
         if self.overlay_dir:
             self._overlays = PredictionFolder(Path(self.overlay_dir), dataset.metainfo, root)
         for folder, suffix in ((self._labels, ".png"), (self._overlays, ".jpg")):
@@ -72,12 +132,9 @@ class SavePredictionsHook(Hook):
             if self._overlays:
                 item = self._items[sample["img_path"]]
                 meta = self._overlays.meta
-                raster = read_aligned(
-                    item["img_path"], item.get("label"), item.get("exif", "apply")
-                )
-                picture = overlay(
-                    to_viewable_rgb(raster), labels, meta["classes"], palette_of(meta)
-                )
+                exif = item.get("exif", "apply")
+                rgb = to_viewable_rgb(read_aligned(item["img_path"], item.get("label"), exif))
+                picture = overlay(rgb, labels, meta["classes"], palette_of(meta))
                 write_jpeg(picture, self._overlays.output_for(sample, ".jpg"))
 
 
@@ -99,9 +156,8 @@ class ExpertReportHook(Hook):
         for image, output in zip(data_batch["inputs"], outputs, strict=True):
             # Past the data set's end come the repeats that even out the ranks.
             if self._seen * runner.world_size + runner.rank < len(runner.test_dataloader.dataset):
-                self.report.add(
-                    explain_image(unwrap_model(runner), image), output.gt_sem_seg.data[0]
-                )
+                explanation = explain_image(unwrap_model(runner), image)
+                self.report.add(explanation, output.gt_sem_seg.data[0])
             self._seen += 1
 
     def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:

@@ -13,8 +13,7 @@ from mmseg_moe import checkpoint as weights
 from mmseg_moe.datasets.analysis.check import CheckResult, config_problems
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.provenance import SHORT_DIGEST, Provenance
-from mmseg_moe.utils.console import say_notes
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError, say_notes
 
 from ..loops.resumable_loop import LossReaderHook
 from ..process_group import on_first_rank
@@ -33,9 +32,8 @@ def _compare_with_earlier_data(before: set[str], train: list[CheckResult]) -> li
             f"The run trained on other data: only {kept} of its {len(before)} images are in "
             "train_dataloader's data_root now. Choose another --work-dir, and see --fine-tune."
         )
-    return [
-        f"The training data had {len(before)} images, and has {len(now)}, {kept} of them the same"
-    ]
+    sizes = f"had {len(before)} images, and has {len(now)}"
+    return [f"The training data {sizes}, {kept} of them the same"]
 
 
 def _check_loops(runner: Runner) -> list[str]:
@@ -82,19 +80,15 @@ class CheckpointFitHook(Hook):
             return
         training = isinstance(runner._train_loop, BaseLoop)
         loop = runner._train_loop if training else runner._test_loop
-        meta = (
-            getattr(loop.dataloader.dataset, "metainfo", {}) if isinstance(loop, BaseLoop) else {}
-        )
+        dataset = loop.dataloader.dataset if isinstance(loop, BaseLoop) else None
+        meta = getattr(dataset, "metainfo", {})
         state = checkpoint.get("state_dict", checkpoint)
         state = {key.removeprefix("module."): tensor for key, tensor in state.items()}
         content = {"state_dict": state, "meta": checkpoint.get("meta", {})}
-        weights.fitted_state(
-            unwrap_model(runner),
-            weights.Checkpoint("The checkpoint", Path(), content),
-            weights.START if training and not runner._resume else weights.TEST,
-            runner.cfg.to_dict(),
-            meta.get("classes"),
-        )
+        source = weights.Checkpoint("The checkpoint", Path(), content)
+        policy = weights.START if training and not runner._resume else weights.TEST
+        config = runner.cfg.to_dict()
+        weights.fitted_state(unwrap_model(runner), source, policy, config, meta.get("classes"))
 
 
 @HOOKS.register_module()
@@ -112,9 +106,8 @@ class FiniteLossHook(LossReaderHook):
         self._skips = scaler is not None and scaler.is_enabled()
         self._overflows = 0
         # An overflow in the forward pass reaches BatchNorm's statistics, which no scaler guards.
-        self._statistics = [
-            b for b in runner.model.buffers() if self._skips and b.is_floating_point()
-        ]
+        buffers = runner.model.buffers()
+        self._statistics = [b for b in buffers if self._skips and b.is_floating_point()]
         self._intact = [buffer.clone() for buffer in self._statistics]
 
     def after_train_iter(
@@ -129,11 +122,8 @@ class FiniteLossHook(LossReaderHook):
             torch._foreach_copy_(*pair)
         # A rank that stops alone still stops the job: torchrun ends the others.
         if self._overflows > self.MAX_OVERFLOWS * self._skips:
-            iteration = (
-                runner.iter + 1
-                if isinstance(runner.train_loop, EpochBasedTrainLoop)
-                else batch_idx + 1
-            )
+            by_epoch = isinstance(runner.train_loop, EpochBasedTrainLoop)
+            iteration = 1 + (runner.iter if by_epoch else batch_idx)
             raise InputError(
                 f"The loss is {float(outputs['loss'].detach())} at iteration {iteration}. "
                 "Training has stopped, and saved checkpoints are intact. Try a lower learning rate."

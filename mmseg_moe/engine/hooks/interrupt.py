@@ -12,8 +12,7 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import IterBasedTrainLoop, Runner
 from torch import distributed
 
-from mmseg_moe.utils.console import command
-from mmseg_moe.utils.errors import Stopped
+from mmseg_moe.utils import Stopped, command
 
 from ..loops.resumable_loop import ResumableTrainLoop
 

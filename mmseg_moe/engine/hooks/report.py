@@ -14,7 +14,7 @@ from mmseg.registry import HOOKS
 
 from mmseg_moe.checkpoint.locate import best_checkpoints
 from mmseg_moe.evaluation.score import Score
-from mmseg_moe.utils.outputs import Output
+from mmseg_moe.utils import Output
 
 from ..loops.resumable_loop import LossReaderHook
 from ..run_state import state_of, unwrap_model, using_weights

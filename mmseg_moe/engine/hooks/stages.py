@@ -18,11 +18,12 @@ from mmseg_moe.checkpoint.stored_config import stored_config
 from mmseg_moe.layers.roles import Role, modules_with_role
 from mmseg_moe.models import MixtureOfExpertsLoss
 from mmseg_moe.models.classifiers.mediated_classifier import PHASES
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import as_list
-from mmseg_moe.utils.errors import InputError
 
 from ..run_state import state_of, unwrap_model
 from ..schedules import Fractions, stage_starts
+from .checkpoint import WEIGHTS_ONLY
 
 END_OF_STAGE_ONE = "end_of_stage_1.pth"
 
@@ -90,13 +91,7 @@ class TwoStageHook(StageHook):
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         ends_stage_one = runner.iter + 1 == self._starts[1] < runner.max_iters
         if ends_stage_one and state_of(runner).plan and runner.cfg.default_hooks.checkpoint:
-            runner.save_checkpoint(
-                runner.work_dir,
-                END_OF_STAGE_ONE,
-                save_optimizer=False,
-                save_param_scheduler=False,
-                by_epoch=False,
-            )
+            runner.save_checkpoint(runner.work_dir, END_OF_STAGE_ONE, **WEIGHTS_ONLY)
 
     def enter(self, runner: Runner, first_step: bool) -> None:
         for module in runner.model.modules():
@@ -145,5 +140,5 @@ class MediatedPhaseHook(StageHook):
 
     def enter(self, runner: Runner, first_step: bool) -> None:
         model = unwrap_model(runner)
-        if (model).variant != "single":
+        if model.variant != "single":
             model.enter_phase(PHASES[self.stage], first_step=first_step)

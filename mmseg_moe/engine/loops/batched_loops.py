@@ -52,18 +52,15 @@ class _BatchedLoop:
         window = self._window
         self._window = {}
         self._pixels = 0
-        together = {
-            key: [item for batch in window.values() for item in batch[key]]
-            for key in ("inputs", "data_samples")
-        }
+        keys = ("inputs", "data_samples")
+        together = {key: [x for batch in window.values() for x in batch[key]] for key in keys}
         with autocast(enabled=self.fp16):
             results = iter(getattr(self.runner.model, f"{self.MODE}_step")(together))
         for index, batch in window.items():
             outputs = [next(results) for _ in batch["inputs"]]
             self.evaluator.process(data_samples=outputs, data_batch=batch)
-            self.runner.call_hook(
-                f"after_{self.MODE}_iter", batch_idx=index, data_batch=batch, outputs=outputs
-            )
+            event = f"after_{self.MODE}_iter"
+            self.runner.call_hook(event, batch_idx=index, data_batch=batch, outputs=outputs)
 
 
 @LOOPS.register_module()

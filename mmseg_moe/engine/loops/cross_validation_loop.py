@@ -16,9 +16,8 @@ from mmseg.registry import LOOPS
 from torch import nn
 
 from mmseg_moe.datasets.analysis.groups import FOLDS
+from mmseg_moe.utils import InputError, Stopped, command, say
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.console import command, say
-from mmseg_moe.utils.errors import InputError, Stopped
 
 from ..loader_defaults import with_loader_defaults
 from ..run_state import unwrap_model

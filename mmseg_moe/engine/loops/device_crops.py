@@ -21,9 +21,8 @@ from mmseg_moe.datasets import FitScale, Relight
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX, count_codes
 from mmseg_moe.datasets.scene_dataset import inner_datasets
 from mmseg_moe.datasets.transforms.resize import corner_around, resize_image, resize_labels
+from mmseg_moe.utils import available_cores, track
 from mmseg_moe.utils.config import dataset_configs
-from mmseg_moe.utils.console import track
-from mmseg_moe.utils.machine import available_cores
 
 LOADING_STEPS = ("LoadSceneImage", "LoadSceneBands", "ScaleBands", "LoadSceneMask")
 RANDOM_STEPS = ["FitScale", "RandomFlip", "Relight", "PackSegInputs"]
@@ -140,9 +139,8 @@ class DeviceCrops:
             return corner_around(point, spans, image.labels.shape[1:], rng)
 
         scaled = self.scale.random_size(image.original_size, rng)
-        (rows, columns), size = self.scale.random_window(
-            image.labels.shape[1:], scaled, on_class, rng
-        )
+        shape = image.labels.shape[1:]
+        (rows, columns), size = self.scale.random_window(shape, scaled, on_class, rng)
         pixels = image.pixels[None, :, rows, columns].float()
         pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)[0]
         labels = F.interpolate(image.labels[None, :, rows, columns], size, mode="nearest-exact")[0]

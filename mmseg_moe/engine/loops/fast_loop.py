@@ -10,7 +10,7 @@ from mmengine.runner import Runner
 from mmseg.registry import LOOPS
 from torch import nn
 
-from mmseg_moe.utils.console import say
+from mmseg_moe.utils import say
 
 from ..fast_step.check import find_obstacle
 from ..fast_step.cuda_graph import CannotCapture, compilable_blocks
@@ -85,9 +85,8 @@ class FastTrainLoop(ResumableTrainLoop):
             return f"plain, because {obstacle}"
         self.fast_step = step
         height, width = step.image_size
-        return (
-            f"a CUDA graph on {width}×{height} crops, checked against the plain step; {compiling}"
-        )
+        graph = f"a CUDA graph on {width}×{height} crops"
+        return f"{graph}, checked against the plain step; {compiling}"
 
     def _compile_if_it_pays(self, step: FastStep, batch: dict) -> str:
         if self.compile is False:

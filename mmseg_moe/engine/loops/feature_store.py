@@ -13,9 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from mmseg_moe.utils.cache import cache_folder
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import atomic_write
+from mmseg_moe.utils import InputError, atomic_write, cache_folder
 
 DEFAULT_GB = 8
 

@@ -26,10 +26,8 @@ from mmseg_moe.datasets.transforms.resize import place_on_class
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import PublishedViT
 from mmseg_moe.ops.arithmetic import bf16_autocast
-from mmseg_moe.utils.cache import text_digest
+from mmseg_moe.utils import InputError, text_digest, track
 from mmseg_moe.utils.config import find_typed_dicts
-from mmseg_moe.utils.console import track
-from mmseg_moe.utils.errors import InputError
 
 from ..optimizers.fast_optim_wrapper import precision_of
 from ..run_state import unwrap_model
@@ -108,12 +106,9 @@ class StoredFeatureLoop(ResumableTrainLoop):
         self.folds: dict[str, int] = {}
         for member in inner_datasets(self.dataset):
             self.folds.update(getattr(member, "folds", {}))
-        self.mirrors = any(
-            step["type"] == "RandomFlip"
-            and step.get("prob")
-            and "horizontal" in step.get("direction", "horizontal")
-            for step in find_typed_dicts(runner.cfg.train_dataloader)
-        )
+        steps = find_typed_dicts(runner.cfg.train_dataloader)
+        flips = [step for step in steps if step["type"] == "RandomFlip" and step.get("prob")]
+        self.mirrors = any("horizontal" in flip.get("direction", "horizontal") for flip in flips)
         crops = self._max_iters * self.dataloader.batch_size * runner.world_size
         self.views = max(runner.world_size, min(max(views or 0, len(self.dataset)), crops))
         self._in_bfloat16 = precision_of(runner.cfg, get_device()) == "bf16"
@@ -138,9 +133,8 @@ class StoredFeatureLoop(ResumableTrainLoop):
 
     def _normalised(self, image: Tensor) -> Tensor:
         batch = {"inputs": [image.permute(2, 0, 1)], "data_samples": [SegDataSample()]}
-        return self.model.data_preprocessor(batch)["inputs"][
-            ..., : image.shape[0], : image.shape[1]
-        ]
+        padded = self.model.data_preprocessor(batch)["inputs"]
+        return padded[..., : image.shape[0], : image.shape[1]]
 
     @torch.no_grad()
     def _features(self, image: Tensor) -> dict[str, Tensor]:
@@ -175,78 +169,60 @@ class StoredFeatureLoop(ResumableTrainLoop):
         entry = self._stored(view.key, lambda: self._source(view.number)[1])
         entry |= self._stored(view.features_key, lambda: self._features(entry["image"][:]))
         # Drawn from past the edges and moved in, or the borders would seldom be seen.
-        corner: list = [
-            rng.integers(-(n // 4), side - n + n // 4 + 1)
-            for n, side in zip(size, view.grid, strict=True)
-        ]
+        sides = list(zip(size, view.grid, strict=True))
+        corner: list = [rng.integers(-(n // 4), side - n + n // 4 + 1) for n, side in sides]
         if wanted is not None:
-            found = np.where(
-                entry["labels"][:].numpy() == wanted, np.uint8(wanted), np.uint8(IGNORE_INDEX)
-            )
+            is_wanted = entry["labels"][:].numpy() == wanted
+            found = np.where(is_wanted, np.uint8(wanted), np.uint8(IGNORE_INDEX))
             corner = [at // PATCH for at in place_on_class(found, [PATCH * n for n in size], rng)]
-        top, left = (
-            int(np.clip(at, 0, side - n))
-            for at, n, side in zip(corner, size, view.grid, strict=True)
-        )
+        top, left = np.clip(corner, 0, np.subtract(view.grid, size)).tolist()
         parts = []
         for name in ("image", "labels", *(f"features{n}" for n in range(len(self.networks)))):
             unit = 1 if name.startswith("features") else PATCH
-            parts.append(
-                entry[name][
-                    unit * top : unit * (top + size[0]), unit * left : unit * (left + size[1])
-                ]
-            )
+            rows = slice(unit * top, unit * (top + size[0]))
+            columns = slice(unit * left, unit * (left + size[1]))
+            parts.append(entry[name][rows, columns])
         return [part.flip(1) for part in parts] if rng.random() < 0.5 and self.mirrors else parts
 
     def _batch(
         self, views: Sequence[AugmentedCopy], holders: dict[int, list[AugmentedCopy]], step: int
     ) -> dict:
         rng = np.random.default_rng([self._seed, self.runner.rank, step])
-        torch.manual_seed(
-            int(text_digest(self._seed, self.runner.rank, step)[:8], 16)
-        )  # for dropout, after a resume too
+        # For dropout, which is then the same after a resume.
+        torch.manual_seed(int(text_digest(self._seed, self.runner.rank, step)[:8], 16))
         picks = []
         for _ in range(self.dataloader.batch_size):
-            wanted = (
-                int(rng.choice(list(holders)))
-                if holders and rng.random() < self.on_object
-                else None
-            )
+            wanted = None
+            if holders and rng.random() < self.on_object:
+                wanted = int(rng.choice(list(holders)))
             among = views if wanted is None else holders[wanted]
             picks.append((among[int(rng.integers(len(among)))], wanted))
         size = [min(self.crop, *(view.grid[axis] for view, _ in picks)) for axis in (0, 1)]
-        images, labels, *features = zip(
-            *(self._cut(view, size, wanted, rng) for view, wanted in picks), strict=True
-        )
+        crops = [self._cut(view, size, wanted, rng) for view, wanted in picks]
+        images, labels, *features = zip(*crops, strict=True)
         with _seeded(int(rng.integers(2**32))):
             relit = [self.relight({"img": image.contiguous().numpy()})["img"] for image in images]
+        samples = [SegDataSample(gt_sem_seg=PixelData(data=mask[None].long())) for mask in labels]
+        for sample, (view, _) in zip(samples, picks, strict=True):
+            sample.set_metainfo({"img_path": view.path, "fold": view.fold})
+        inputs = [torch.from_numpy(image).permute(2, 0, 1) for image in relit]
         return {
-            "inputs": [torch.from_numpy(image).permute(2, 0, 1) for image in relit],
-            "data_samples": [
-                SegDataSample(
-                    gt_sem_seg=PixelData(data=own[None].long()),
-                    metainfo={"img_path": view.path, "fold": view.fold},
-                )
-                for own, (view, _) in zip(labels, picks, strict=True)
-            ],
-            "features": [torch.stack(parts) for parts in features],
+            "inputs": inputs,
+            "data_samples": samples,
+            "features": [*map(torch.stack, features)],
         }
 
     def batches(self) -> Iterator[dict]:
         runner = self.runner
         self._seed = runner.seed - runner.rank * runner._randomness_cfg.get("diff_rank_seed", False)
         self._order = np.random.default_rng(self._seed).permutation(len(self.dataset))
-        networks = [
-            (state_digest(network.state_dict()), network.blocks) for network in self.networks
-        ]
+        networks = [(state_digest(vit.state_dict()), vit.blocks) for vit in self.networks]
         self._identity = text_digest(networks)
         self.store = FeatureStore()
         return self._rounds(range(runner.rank, self.views, runner.world_size))
 
     def _rounds(self, own: Sequence[int]) -> Iterator[dict]:
-        patches = (
-            np.mean([self._source(number)[1]["labels"].numel() for number in own[:4]]) / PATCH**2
-        )
+        patches = np.mean([self._source(n)[1]["labels"].numel() for n in own[:4]]) / PATCH**2
         widths = sum(len(n.blocks) * n.layernorm.weight.numel() for n in self.networks)
         needed = 1.3 * self.views * patches * (2 * widths + 4 * PATCH**2)
         rounds = min(len(own), self._max_iters, math.ceil(needed / max(self.store.capacity, 1)))
@@ -254,10 +230,7 @@ class StoredFeatureLoop(ResumableTrainLoop):
             range(self._iter, self._max_iters), lambda s: s * rounds // self._max_iters
         ):
             numbers = own[turn::rounds]
-            views = [
-                self._prepare(number)
-                for number in track(numbers, "Running the backbone", len(numbers))
-            ]
+            views = [*map(self._prepare, track(numbers, "Running the backbone", len(numbers)))]
             holders: dict[int, list[AugmentedCopy]] = {}
             for view in views:
                 for label in view.classes:

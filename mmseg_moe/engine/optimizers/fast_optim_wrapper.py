@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from mmseg_moe.ops.arithmetic import bf16_autocast, supports_bf16
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 
 @OPTIM_WRAPPERS.register_module()

@@ -22,9 +22,8 @@ from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import blend, palette_of, to_viewable_rgb
 
-from ..doubtful_labels import from_predictions
 from ..score import Score, image_root
-from ..scored_image import ScoredImage, full_path
+from ..scored_image import ScoredImage, from_predictions, full_path
 
 MAX_CASES = 6
 
@@ -54,11 +53,8 @@ def _case(
     if box:
         pictures = [_outlined(picture, box) for picture in pictures]
     captions = zip(("image", "labels", "prediction"), map(embedded, pictures), strict=False)
-    return {
-        "name": name,
-        "pictures": list(captions),
-        "present": [k for k in np.unique(maps).tolist() if k < len(palette)],
-    }
+    present = [label for label in np.unique(maps).tolist() if label < len(palette)]
+    return {"name": name, "pictures": list(captions), "present": present}
 
 
 class Pictures:
@@ -75,9 +71,8 @@ class Pictures:
     def image(self, item: ScoredImage) -> np.ndarray:
         info = self.items.get(item.path, {})
         try:
-            return to_viewable_rgb(
-                read_aligned(item.path, info.get("label"), info.get("exif", "apply"))
-            )
+            raster = read_aligned(item.path, info.get("label"), info.get("exif", "apply"))
+            return to_viewable_rgb(raster)
         except DataProblem:  # it came through a loader of the user's own
             return np.zeros((*item.size, 3), np.uint8)
 
@@ -106,8 +101,9 @@ class Pictures:
         item = next(item for item in self.scored if item.path == full_path(sample[0]))
         explanation = explain_image(model.eval(), sample[1])
         classes = self.dataset.metainfo["classes"]
+        labels = item.maps()[1]
         return embedded(
-            draw_explanation(self.image(item), item.maps()[1], explanation, classes, self.palette)
+            draw_explanation(self.image(item), labels, explanation, classes, self.palette)
         )
 
 
@@ -120,16 +116,10 @@ def chart(title: str, points: Sequence[Sequence[float]]) -> dict:
     levels = MaxNLocator(4).tick_values(min(0, values.min()), values.max() or 1)
     low = levels[0]
     high = levels[-1]
-    places = np.stack(
-        [steps / max(steps.max(), 1) * CHART[0], (high - values) / (high - low) * CHART[1]], 1
-    )
+    across = steps / max(steps.max(), 1) * CHART[0]
+    places = np.stack([across, (high - values) / (high - low) * CHART[1]], 1)
     ticks = [(round(CHART[1] * (high - level) / (high - low)), f"{level:g}") for level in levels]
-    return {
-        "title": title,
-        "points": places.round(1).tolist(),
-        "ticks": ticks,
-        "last": int(steps.max()),
-    }
+    return dict(title=title, points=places.round(1).tolist(), ticks=ticks, last=int(steps.max()))
 
 
 def _confusions(scored: Sequence[ScoredImage], classes: Sequence[dict]) -> list[dict]:
@@ -153,21 +143,16 @@ def describe_images(score: Score, pictures: Pictures) -> dict:
     """Return what the page shows of the images: cases, confusions and doubtful labels."""
     scored = pictures.scored
     names = pictures.dataset.metainfo["classes"]
-    classes = [
-        {"name": name, "colour": f"#{bytes(colour).hex()}"}
-        for name, colour in zip(names, pictures.palette, strict=False)
-    ]
+    colours = [f"#{bytes(colour).hex()}" for colour in pictures.palette]
+    classes = [{"name": name, "colour": colours[label]} for label, name in enumerate(names)]
     doubts = []
     if score.headline == "mIoU":  # a model agrees with the labels that it has learnt by heart
         doubts = from_predictions([i.labelled for i in scored], [i.predicted for i in scored])
     by_error = sorted(scored, key=lambda image: -image.error)
     worst_count = min(MAX_CASES, -(-len(scored) // 2))
     others = by_error[worst_count:]
-    ious = {
-        n: row["IoU"]
-        for n, row in score.classes.items()
-        if row["pixels"] and row["IoU"] is not None
-    }
+    labelled = {name: row["IoU"] for name, row in score.classes.items() if row["pixels"]}
+    ious = {name: iou for name, iou in labelled.items() if iou is not None}
     return {
         "classes": classes,
         "weakest": min(ious, key=ious.__getitem__, default=None),

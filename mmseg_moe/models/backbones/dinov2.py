@@ -17,8 +17,7 @@ from mmseg_moe.checkpoint import LoadPolicy, load, read_checkpoint
 from mmseg_moe.checkpoint.locate import download_from_hub
 from mmseg_moe.layers.routing import CoarsePass, Glance
 from mmseg_moe.layers.vision_transformer import PATCH, VisionTransformer
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import read_text
+from mmseg_moe.utils import InputError, read_text
 
 ARCHS = {
     "small": {"width": 384, "depth": 12, "heads": 6},
@@ -83,14 +82,10 @@ class PublishedViT(VisionTransformer, BaseModule):
             checkpoint = read_checkpoint(self.init_cfg["checkpoint"])
             prefix = self.init_cfg.get("prefix")
             prefix = prefix.rstrip(".") + "." if prefix else ""
-            state = {
-                k.removeprefix(prefix): t
-                for k, t in checkpoint.state.items()
-                if k.startswith(prefix)
-            }
-            checkpoint.content["state_dict"] = {
-                k: t for k, t in state.items() if k not in UNUSED_KEYS
-            }
+            keys = [key for key in checkpoint.state if key.startswith(prefix)]
+            state = {key.removeprefix(prefix): checkpoint.state[key] for key in keys}
+            used = {key: tensor for key, tensor in state.items() if key not in UNUSED_KEYS}
+            checkpoint.content["state_dict"] = used
             load(self, checkpoint, LoadPolicy())
         self._is_init = True
 
@@ -189,9 +184,8 @@ class DINOv2(BaseModule):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         joined = self.vit(image)
         if self.training and self.drop_channels:  # Dropout2d is slow with the channels last
-            kept = F.dropout(
-                joined.new_ones(len(joined), 1, 1, joined.shape[1]), self.drop_channels
-            )
+            ones = joined.new_ones(len(joined), 1, 1, joined.shape[1])
+            kept = F.dropout(ones, self.drop_channels)
             joined = (joined.permute(0, 2, 3, 1) * kept).permute(0, 3, 1, 2)
         return self._maps(self.detail and self.detail(image), joined)
 

@@ -5,7 +5,7 @@ from mmseg.registry import MODELS, WEIGHT_INITIALIZERS
 from torch import Tensor, nn
 
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 

@@ -8,8 +8,7 @@ from unicodedata import normalize
 import numpy as np
 
 from mmseg_moe.layers.mediation import class_groups
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import read_text
+from mmseg_moe.utils import InputError, read_text
 
 
 def read_hierarchy(path: str | Path) -> dict[str, list[str]]:

@@ -223,9 +223,8 @@ class MediatedClassifier(BaseModel):
             expert = self.experts[index]
             return expert(shared[samples]) if self.router else expert.finish(early[index][samples])
 
-        return mediate(
-            verdict, self.groups, run_expert, lambda s: self.mediator(shared[s])
-        ), verdict
+        result = mediate(verdict, self.groups, run_expert, lambda s: self.mediator(shared[s]))
+        return result, verdict
 
     def loss(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
         trains_shared = self.phase == "mediator" and not self.frozen_experts
@@ -239,21 +238,18 @@ class MediatedClassifier(BaseModel):
             for index in range(self.frozen_experts, len(self.experts)):
                 own = owners == index
                 if (own).any():
-                    self.experts[index].use_batch_statistics(
-                        self.training and int(own.sum()) >= FEWEST_FOR_BATCH_NORM
-                    )
+                    has_enough = int(own.sum()) >= FEWEST_FOR_BATCH_NORM
+                    self.experts[index].use_batch_statistics(self.training and has_enough)
                     logits = self.experts[index](shared[own])
-                    total = total + F.cross_entropy(
-                        logits, self.table.place[labels[own]], reduction="sum"
-                    )
+                    places = self.table.place[labels[own]]
+                    total = total + F.cross_entropy(logits, places, reduction="sum")
             return {"loss_experts": total / len(labels)}
         if self.router is not None:
             return {"loss_router": F.cross_entropy(self.router(shared), owners)}
         with torch.no_grad():
             pooled = [expert.early(shared).mean((2, 3)) for expert in self.experts]
-        terms = [
-            F.cross_entropy(m(x), owners) for m, x in zip(self.confidences, pooled, strict=True)
-        ]
+        pairs = zip(self.confidences, pooled, strict=True)
+        terms = [F.cross_entropy(confidence(x), owners) for confidence, x in pairs]
         return {"loss_confidence": torch.stack(terms).mean()}
 
     def forward(

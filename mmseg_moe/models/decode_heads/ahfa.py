@@ -67,9 +67,8 @@ class AHFAHead(ExplainableHead):
             self.top.add_module("fc7", self.block(channels, channels, 1, 1))
             self.top.add_module("dropout7", nn.Dropout(self.dropout_ratio))
         # As in FCN, the skips start at zero.
-        self.scores = nn.ModuleList(
-            ScoreLayer(width, self.out_channels, std=0) for width in in_channels[:-1]
-        )
+        scores = [ScoreLayer(width, self.out_channels, std=0) for width in in_channels[:-1]]
+        self.scores = nn.ModuleList(scores)
         self.scores.append(ScoreLayer(channels, self.out_channels))
         self.ahfa = AHFA(
             self.out_channels, len(in_channels), adaptive=adaptive, align_corners=self.align_corners

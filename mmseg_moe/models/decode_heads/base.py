@@ -50,16 +50,9 @@ class ExplainableHead(BaseDecodeHead):
             )
 
     def block(self, in_channels: int, out_channels: int, kernel: int, dilation: int) -> nn.Module:
-        module = ConvModule(
-            in_channels,
-            out_channels,
-            kernel,
-            padding=dilation * (kernel // 2),
-            dilation=dilation,
-            conv_cfg=self.conv_cfg,
-            norm_cfg=self.norm_cfg,
-            act_cfg=self.act_cfg,
-        )
+        parts = {"conv_cfg": self.conv_cfg, "norm_cfg": self.norm_cfg, "act_cfg": self.act_cfg}
+        padding = dilation * (kernel // 2)
+        module = ConvModule(in_channels, out_channels, kernel, 1, padding, dilation, **parts)
         if self.norm_cfg is None:
             # ConvModule's fan-out rule would amplify a wide input that nothing normalises.
             nn.init.kaiming_normal_(module.conv.weight, nonlinearity="relu")

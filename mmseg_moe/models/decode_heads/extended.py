@@ -8,6 +8,7 @@ from mmseg.utils import SampleList
 from torch import Tensor, nn
 
 from mmseg_moe.layers import Explanation, Role, Roles
+from mmseg_moe.ops.geometry import bilinear
 
 from ..losses.decode import decode_losses
 from .base import ExplainableHead
@@ -64,9 +65,7 @@ class ExtendedHead(ExplainableHead):
         new = self.expert(inputs).float()
         if self.base.out_channels == 1:
             old = F.pad(old - torch.tensor(self.base.threshold).logit(), (0, 0, 0, 0, 1, 0))
-        old = F.interpolate(
-            old, new.shape[2:], mode="bilinear", align_corners=self.base.align_corners
-        )
+        old = bilinear(old, new.shape[2:], self.base.align_corners)
         return old.log_softmax(1), new + self.mediator(old.softmax(1))
 
     def explain(self, inputs: Sequence[Tensor]) -> Explanation:
@@ -78,9 +77,8 @@ class ExtendedHead(ExplainableHead):
         claimed = new[:, places].masked_fill((places == 0)[:, None, None], NEVER)
         logits = torch.stack([old + new[:, :1], claimed]).logsumexp(0)
         unclaimed = new[:, :1].exp()
-        return Explanation(
-            logits, [old, claimed], [unclaimed, 1 - unclaimed], ["old model", "new expert"]
-        )
+        names = ["old model", "new expert"]
+        return Explanation(logits, [old, claimed], [unclaimed, 1 - unclaimed], names)
 
     def loss(
         self,

@@ -35,9 +35,8 @@ class FoldExpertsHead(ExplainableHead):
     ) -> None:
         shared = ("num_classes", "ignore_index", "align_corners")
         super().__init__(1, 1, **{key: kwargs[key] for key in shared if key in kwargs})
-        self.experts: Any = nn.ModuleList(
-            MoESPPlusHead(in_channels, channels, **kwargs) for _ in range(folds)
-        )
+        heads = [MoESPPlusHead(in_channels, channels, **kwargs) for _ in range(folds)]
+        self.experts: Any = nn.ModuleList(heads)
         if self.experts[0].out_channels == 1:
             raise ValueError("FoldExpertsHead needs a channel for each class")
         self._asked = list(range(folds))

@@ -183,16 +183,14 @@ class MediatedHead(ExplainableHead):
         opinions = []
         for index, expert in enumerate(self.experts):
             own = self.table.owner == index
-            opinions.append(
-                expert.late(early[index]).float().softmax(1)[:, self.table.place * own] * own
-            )
+            opinion = expert.late(early[index]).float().softmax(1)
+            opinions.append(opinion[:, self.table.place * own] * own)
         opinions.append(self.mediator(torch.cat(early, 1)).float().softmax(1))
         weights = [*verdict.expert_weights.split(1, 1), verdict.mediator_weight[:, None]]
+        logits = self._log(mix(opinions, weights), x)
+        predictions = [self._log(opinion, x) for opinion in opinions]
         return Explanation(
-            self._log(mix(opinions, weights), x),
-            [self._log(opinion, x) for opinion in opinions],
-            [_maps(weight, x) for weight in weights],
-            self.names,
+            logits, predictions, [_maps(weight, x) for weight in weights], self.names
         )
 
     def loss(

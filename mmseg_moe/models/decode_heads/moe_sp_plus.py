@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from mmseg_moe.layers import AHFA, Explanation, MixtureOfExperts, ScoreLayer, mix
+from mmseg_moe.ops.geometry import bilinear
 
 from .ahfa import require_fine_to_coarse, select_levels
 from .base import EQUATION_6, ExplainableHead
@@ -78,9 +78,7 @@ class MoESPPlusHead(ExplainableHead):
         predictions = [mixture.logits]
         for level in reversed(range(len(self.scores))):
             skip = self.laterals[level](levels[level])
-            context = F.interpolate(
-                context, skip.shape[2:], mode="bilinear", align_corners=self.align_corners
-            )
+            context = bilinear(context, skip.shape[2:], self.align_corners)
             context = self.refiners[level](skip + context)
             predictions.insert(0, self.scores[level](context))
         result = self.ahfa(predictions)

@@ -2,12 +2,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmseg.registry import MODELS
 from mmseg.utils import SampleList, add_prefix
 from torch import Tensor, nn
 
 from mmseg_moe.layers import Explanation, SoftmaxGate, mix
+from mmseg_moe.ops.geometry import bilinear
 
 from ..losses.decode import decode_losses
 from .base import ExplainableHead
@@ -46,21 +46,15 @@ class UnlikeExpertsHead(ExplainableHead):
             )
         self.names = sorted(experts)  # mmengine sorts the keys when it saves a config
         shared = {"num_classes": num_classes, "align_corners": self.align_corners}
-        shared.update(
-            {key: kwargs[key] for key in ("loss_decode", "ignore_index") if key in kwargs}
-        )
-        self.experts: Any = nn.ModuleDict(
-            {n: MODELS.build({**shared, **experts[n]}) for n in self.names}
-        )
+        shared.update({key: kwargs[key] for key in {"loss_decode", "ignore_index"} & kwargs.keys()})
+        heads = {name: MODELS.build({**shared, **experts[name]}) for name in self.names}
+        self.experts: Any = nn.ModuleDict(heads)
         count = len(experts)
         self.gate = SoftmaxGate(count * num_classes, gate_channels, count) if gate else None
 
     def _weigh(self, logits: Sequence[Tensor]) -> Explanation:
         size = logits[0].shape[2:]
-        resized = (
-            F.interpolate(z.float(), size, mode="bilinear", align_corners=self.align_corners)
-            for z in logits
-        )
+        resized = (bilinear(z.float(), size, self.align_corners) for z in logits)
         predictions = [z.log_softmax(1) for z in resized]
         if self.gate is None:
             weights = [torch.full_like(p[:, :1], 1 / len(predictions)) for p in predictions]

@@ -4,22 +4,19 @@ from collections.abc import Sequence
 from functools import cache
 
 import torch
-import torch.nn.functional as F
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.models.losses import CrossEntropyLoss, DiceLoss, accuracy
 from torch import Tensor, nn
 
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.ops.geometry import bilinear
+from mmseg_moe.utils import InputError
 
 from .terms import Term, UpsampleCrossEntropyLoss, compute_terms, two_class_logits
 
 
 def _is_plain_cross_entropy(loss: nn.Module) -> bool:
-    return (
-        type(loss) is CrossEntropyLoss
-        and not (loss.use_sigmoid or loss.use_mask)
-        and loss.reduction == "mean"
-    )
+    is_softmax = type(loss) is CrossEntropyLoss and not (loss.use_sigmoid or loss.use_mask)
+    return is_softmax and loss.reduction == "mean"
 
 
 def require_fit_with_sampler(loss: nn.Module) -> None:
@@ -63,9 +60,7 @@ def _as_term(
 
 
 def _upsample(head: BaseDecodeHead, logits: Tensor, target: Tensor) -> Tensor:
-    return F.interpolate(
-        logits.float(), target.shape[1:], mode="bilinear", align_corners=head.align_corners
-    )
+    return bilinear(logits.float(), target.shape[1:], head.align_corners)
 
 
 def sample_pixels(head: BaseDecodeHead, logits: Tensor, target: Tensor) -> Tensor | None:

@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 
-import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from mmseg_moe.layers import Explanation
+from mmseg_moe.ops.geometry import bilinear
 
 from .terms import Term, UpsampleCrossEntropyLoss
 
@@ -58,9 +58,7 @@ class MixtureOfExpertsLoss(nn.Module):
             if self.mode == "gated":
                 logits = logits * gate
             elif self.mode == "competitive":
-                share = F.interpolate(
-                    gate.float(), size, mode="bilinear", align_corners=align_corners
-                )[:, 0]
+                share = bilinear(gate.float(), size, align_corners)[:, 0]
                 weight = share if weight is None else share * weight
             term = self.cross_entropy.term(logits, weight)
             terms.append(term._replace(name=f"{self.loss_name}{len(terms)}"))

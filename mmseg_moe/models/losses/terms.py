@@ -122,11 +122,9 @@ class UpsampleCrossEntropyLoss(nn.Module):
         reduction_override: str | None = None,
         align_corners: bool = False,
     ) -> Tensor:
+        options: dict = {"ignore_index": ignore_index, "align_corners": align_corners}
+        reduction = reduction_override or "mean"
         (value,) = compute_terms(
-            [self.term(logits, weight)],
-            target,
-            ignore_index=ignore_index,
-            align_corners=align_corners,
-            reduction=reduction_override or "mean",
+            [self.term(logits, weight)], target, reduction=reduction, **options
         )
         return value.loss

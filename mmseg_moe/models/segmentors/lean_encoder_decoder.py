@@ -18,7 +18,7 @@ from mmseg_moe.compat.layers import has_narrow_shortcut, protect_dilated_depthwi
 from mmseg_moe.ops import banded_logits as rows
 from mmseg_moe.ops.batching import map_in_batches
 from mmseg_moe.ops.sliding_windows import SlidingWindows
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError
 
 from ..backbones import DINOv2
 from ..decode_heads import FoldExpertsHead
@@ -150,9 +150,8 @@ class LeanEncoderDecoder(EncoderDecoder):
         if _inherits(self.decode_head, "predict", "predict_by_feat"):
             logits = self._forward(inputs)
         else:
-            logits = self.encode_decode(
-                inputs, [{"img_shape": size, "ori_shape": size}] * len(inputs)
-            )
+            metas = [{"img_shape": size, "ori_shape": size}] * len(inputs)
+            logits = self.encode_decode(inputs, metas)
         return [rows.resized(rows.stored(one), size, self.align_corners) for one in logits]
 
     def _image_rows(self, image: Tensor) -> rows.BandedLogits:
@@ -170,10 +169,8 @@ class LeanEncoderDecoder(EncoderDecoder):
     def test_step(self, data: dict) -> SampleList:
         """Unlike MMSeg's, this takes images of mixed sizes, and batches those that are alike."""
         pairs = zip(data["inputs"], data["data_samples"], strict=True)
-        prepared = [
-            self.data_preprocessor({"inputs": [image], "data_samples": [sample]})
-            for image, sample in pairs
-        ]
+        batches = ({"inputs": [image], "data_samples": [sample]} for image, sample in pairs)
+        prepared = [self.data_preprocessor(batch) for batch in batches]
         images = [item["inputs"] for item in prepared]
         results = [item["data_samples"][0] for item in prepared]
 
@@ -214,10 +211,8 @@ class LeanEncoderDecoder(EncoderDecoder):
             logits = self.window_rows(inputs)
         else:
             logits = [self._image_rows(image) for image in inputs]
-        return [
-            self.label(sample, [self._as_original(own, sample.metainfo)])
-            for own, sample in zip(logits, data_samples, strict=True)
-        ]
+        pairs = zip(logits, data_samples, strict=True)
+        return [self.label(sample, [self._as_original(z, sample.metainfo)]) for z, sample in pairs]
 
 
 @MODELS.register_module()
@@ -236,7 +231,5 @@ class LeanTTAModel(BaseTTAModel):
         return self.merge_preds(list(zip(*views, strict=True)))
 
     def merge_preds(self, data_samples_list: list) -> SampleList:
-        return [
-            self.module.label(views[0][0], [logits for _, logits in views])
-            for views in data_samples_list
-        ]
+        label = self.module.label
+        return [label(views[0][0], [logits for _, logits in views]) for views in data_samples_list]

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
+from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import find_typed_dicts
-from mmseg_moe.utils.errors import InputError
 
 SAMPLES = 4  # of the doubt, along each side of a cell
 

@@ -1,5 +1,8 @@
-"""What ``compare`` reads of finished runs, and their tables. The first variant is the baseline."""
+"""Several finished runs side by side: reading them, their tables, and the CSV file and the page."""
 
+import csv
+import hashlib
+import io
 import json
 import os
 import re
@@ -14,13 +17,12 @@ import numpy as np
 from prettytable import PrettyTable
 
 from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.utils import InputError, Output, as_cell, atomic_write, file_digest, read_text, some
 from mmseg_moe.utils.config import dataset_configs, flatten
-from mmseg_moe.utils.console import some
-from mmseg_moe.utils.errors import InputError
-from mmseg_moe.utils.files import read_text
 
-from ..pixel_counts import mean_iou
-from ..score import Score, interval_around, resampled_mean_iou, sum_by_group
+from .pixel_counts import mean_iou
+from .report.page import render
+from .score import Score, interval_around, resampled_mean_iou, sum_by_group
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,7 @@ def _read_ours(work_dir: Path, name: str) -> list[dict]:
     for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
         with suppress(json.JSONDecodeError):
             contents.append(json.loads(read_text(path)))
-    return [
-        content for content in contents if isinstance(content, dict) and "written_by" in content
-    ]
+    return [found for found in contents if isinstance(found, dict) and "written_by" in found]
 
 
 def _source(content: dict) -> str:
@@ -140,11 +140,8 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def _spread(values: np.ndarray) -> float | None:
-    return (
-        round(float(values.std(ddof=1)), 2)
-        if len(values) > 1 and np.isfinite(values).all()
-        else None
-    )
+    is_known = len(values) > 1 and np.isfinite(values).all()
+    return round(float(values.std(ddof=1)), 2) if is_known else None
 
 
 def _filled_columns(rows: list[Row]) -> list[Row]:
@@ -191,9 +188,8 @@ def _difference_columns(baseline: Variant, variant: Variant) -> Row:
 
 def score_notes(variants: Sequence[Variant]) -> list[str]:
     """Return what each variant's score says of itself."""
-    notes = [
-        f"{v.name}: {text}" for v in variants for run in v.runs for text in run.score.sentences()
-    ]
+    scores = [(variant.name, run.score) for variant in variants for run in variant.runs]
+    notes = [f"{name}: {text}" for name, score in scores for text in score.sentences()]
     return list(dict.fromkeys(notes))
 
 
@@ -233,12 +229,9 @@ def _settings(config: dict) -> dict:
 def setting_rows(variants: Sequence[Variant]) -> list[Row]:
     """The settings in which the variants differ. Of a part whose type differs, only that."""
     settings = [_settings(variant.config) for variant in variants]
-    keys = [
-        key
-        for key in dict.fromkeys(key for flat in settings for key in flat)
-        if _SETTINGS.match(key) and not _INCIDENTAL.search(key)
-        if any(flat.get(key) != settings[0].get(key) for flat in settings)
-    ]
+    every = dict.fromkeys(key for flat in settings for key in flat)
+    keys = [key for key in every if _SETTINGS.match(key) and not _INCIDENTAL.search(key)]
+    keys = [key for key in keys if any(flat.get(key) != settings[0].get(key) for flat in settings)]
     parts = tuple(key.removesuffix("type") for key in keys if key.endswith(".type"))
     rows = []
     for key in keys:
@@ -252,11 +245,8 @@ def setting_rows(variants: Sequence[Variant]) -> list[Row]:
 
 def cell_text(column: str, value: str | float | None) -> str:
     if isinstance(value, float):
-        return (
-            f"{value:+.2f}"
-            if column in ("difference", "difference low", "difference high")
-            else f"{value:.2f}"
-        )
+        is_signed = column in ("difference", "difference low", "difference high")
+        return format(value, "+.2f" if is_signed else ".2f")
     if value is None:
         return "no score" if column == "mIoU" else ""
     return str(value)
@@ -267,3 +257,68 @@ def as_text(rows: list[Row]) -> str:
     table.align[table.field_names[0]] = "l"
     table.add_rows([[cell_text(*cell) for cell in row.items()] for row in rows])
     return str(table)
+
+
+class ComparisonFiles:
+    """A CSV file has no place for a stamp, so the page holds its digest."""
+
+    def __init__(self, path: Path) -> None:
+        if path.suffix.lower() != ".csv":
+            raise InputError(f"--out must end in .csv, got {path}")
+        self.table = path
+        self.page = Output(path.with_suffix(".html"), "comparison").require_free()
+        self._require_table_free()
+
+    def _require_table_free(self) -> None:
+        page = self.page.path.read_text("utf-8") if self.page.path.exists() else ""
+        if not (self.table.is_file() and file_digest(self.table) in page):
+            Output(self.table).require_free()
+
+    def write(self, variants: Sequence[Variant]) -> None:
+        content = _csv_text(variants).encode("utf-8-sig", "backslashreplace")
+        tables = {
+            "Scores": summary_rows(variants),
+            "IoU by class": class_rows(variants),
+            "Settings that differ": setting_rows(variants),
+        }
+        score = max((variant.runs[0].score for variant in variants), key=lambda score: score.count)
+        page = render(
+            "comparison.html",
+            stamp=self.page.stamp,
+            title="Comparison",
+            table_digest=hashlib.sha256(content).hexdigest(),
+            score=score,
+            notes=score_notes(variants),
+            tables=tables,
+            cell_text=cell_text,
+            examples=_side_by_side(variants),
+        )
+        self._require_table_free()
+        self.page.write(page)
+        with atomic_write(self.table) as stream:
+            stream.write(content)
+
+
+def _csv_text(variants: Sequence[Variant]) -> str:
+    rows = summary_rows(variants)
+    for row, variant in zip(rows, variants, strict=True):
+        row.update({f"IoU {own['IoU']}": own[variant.name] for own in class_rows(variants)})
+        row.update({str(own["setting"]): own[variant.name] for own in setting_rows(variants)})
+        row["notes"] = " ".join(variant.runs[0].score.sentences())
+    text = io.StringIO()
+    lines: list[list] = [list(rows[0]), *(list(row.values()) for row in rows)]
+    csv.writer(text).writerows([map(as_cell, line) for line in lines])
+    return text.getvalue()
+
+
+def _side_by_side(variants: Sequence[Variant]) -> list[dict]:
+    """Each example's image and labels, and then the prediction of each variant's first run."""
+    by_image = [{e["sha256"]: e for e in variant.runs[0].examples} for variant in variants]
+    examples = []
+    for key, first in by_image[0].items():
+        if all(key in own for own in by_image):
+            pictures = [("Image", first["image"]), ("Labels", first["labels"])]
+            for variant, own in zip(variants, by_image, strict=True):
+                pictures.append((variant.name, own[key]["prediction"]))
+            examples.append({"name": first["name"], "pictures": pictures})
+    return examples

@@ -1,1 +1,0 @@
-"""Several finished runs side by side: reading them, their tables, and the files."""
