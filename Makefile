@@ -4,7 +4,7 @@ CLASSIC := .venv-classic
 NEWEST := .venv-newest
 PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint test-classic test-newest setup gpu-check
+.PHONY: demo test test-slow lint test-classic test-newest setup gpu-check
 
 setup: $(VENV)/.installed
 
@@ -32,7 +32,10 @@ lint: $(VENV)/.dev-installed
 	$(VENV)/bin/lint-imports
 
 test: lint
-	$(VENV)/bin/python $(PYTEST)
+	$(VENV)/bin/python $(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/.dev-installed
+	$(VENV)/bin/python $(PYTEST) -m slow
 
 # An existing MMSeg project's environment: torch 2.1 and compiled mmcv. Needs micromamba.
 $(CLASSIC)/.installed: pyproject.toml

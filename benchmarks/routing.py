@@ -59,23 +59,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(MODELS))
     parser.add_argument("--data-root", type=Path, required=True)
-    parser.add_argument("--images", type=int, default=34, help="how many each share is tried on")
+    parser.add_argument("--shares", type=float, nargs="+", default=SHARES)
+    parser.add_argument("--images", type=int, help="take only this many, evenly spaced")
+    parser.add_argument("--int8", action="store_true", help="score each share in int8 too")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     init_default_scope("mmseg")
     for name in args.names:
         model = load_model(name, detail=1)
-        every = validation_images(name, args.data_root)
-        some = evenly_spaced(every, args.images)
-        full = score(name, model, some, 1.0)
-        chosen = 1.0
-        for share in SHARES:
-            if not is_as_good(full, score(name, model, some, share)):
-                break
-            chosen = share
-        with patch("mmseg_moe.ops.arithmetic.supports_bf16", return_value=False):
-            score(name, model, some, min(chosen, SHARES[0]), "int8")
-        print(f"{name}: the rule takes {chosen}", flush=True)
+        images = evenly_spaced(validation_images(name, args.data_root), args.images)
+        full = score(name, model, images, 1.0)
+        for share in args.shares:
+            print("As good:", is_as_good(full, score(name, model, images, share)))
+            if args.int8:
+                with patch("mmseg_moe.ops.arithmetic.supports_bf16", return_value=False):
+                    score(name, model, images, share, "int8")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from PIL import Image
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
+from mmseg_moe.checkpoint.locate import download
 from mmseg_moe.utils.console import say_notes, some, track
-from mmseg_moe.utils.download import download
 from mmseg_moe.utils.errors import InputError, first_line
 from mmseg_moe.utils.files import atomic_write, locked, read_text
 

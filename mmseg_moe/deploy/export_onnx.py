@@ -116,6 +116,8 @@ def _trial_sizes(spec: Preprocessing, windows: SlidingWindows) -> Iterator[Seque
 
 def _disagreement(graph: Any, predictor: Predictor, sizes: Sequence[Sequence[int]]) -> str | None:
     session = session_of(graph)
+    predictor = copy.copy(predictor)
+    predictor.fast = False
     for number, size in enumerate(sizes):
         images = _trial_images(predictor.input, size, 2 if number == 1 else 1)  # type: ignore[arg-type]
         expected = np.stack(predictor.probabilities([Raster("A trial", image) for image in images]))
@@ -149,8 +151,6 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
             f"This model's {predictor.unknown_step} has no ONNX form here, so nothing was written"
         )
     output = Output(out).require_free()
-    predictor = copy.copy(predictor)
-    predictor.fast = False
     faults = []
     windows: SlidingWindows = predictor.model.windows  # type: ignore[assignment]
     for fixed in [size] if size else [None, USUAL_SIZE]:

@@ -56,7 +56,7 @@ def can_use_onednn(x: Tensor) -> bool:
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
     """On AMD's processors, this is twice as fast as ``F.linear`` in fp32."""
-    after = ("gelu", [], "none") if gelu else ("none", [], "")
+    after: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
     return torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), weight, bias, *after)
 
 

@@ -111,6 +111,7 @@ def test_what_shares_a_first_stage(first, second, shares):
     )
 
 
+@pytest.mark.slow
 def test_configs_are_trained_from_one_first_stage(scenes, capsys):
     for name, gate in (("plain", None), ("gated", "prediction")):
         cfg = tiny_config(scenes, "unused", param_scheduler__switch_at=0.5)

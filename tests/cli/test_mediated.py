@@ -168,6 +168,7 @@ def test_the_chosen_threshold_is_the_cheapest_safe_and_accurate_one():
     assert choose_threshold(rows) == 4
 
 
+@pytest.mark.slow
 def test_the_classifier_resumes_in_any_phase_and_trains_in_two_processes():
     colour_config("run", OLD, steps=25)
     every = [

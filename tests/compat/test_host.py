@@ -34,6 +34,7 @@ SWAPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SWAPS)
 def test_a_swapped_head_under_mmsegs_tools(source, scenes):
     cfg = Config.fromfile(MIM / "configs" / source)

@@ -197,6 +197,7 @@ def test_ordinary_settings_work():
     assert "val/mIoU" in train(cfg).message_hub.log_scalars
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_live_run_holds_its_folder_and_saves_on_a_signal(config, number, capsys):
     workers = ["--cfg-options", "train_dataloader.num_workers=1"]
@@ -236,6 +237,7 @@ def test_a_live_run_holds_its_folder_and_saves_on_a_signal(config, number, capsy
     assert cli(f"train --work-dir run --resume --max-iters {step + 1}") == 0
 
 
+@pytest.mark.slow
 def test_spawned_loader_workers(config):
     config(env_cfg=dict(mp_cfg=dict(mp_start_method="spawn")), custom_hooks=[])
     options = ["--max-iters", "2", "--cfg-options", "train_dataloader.num_workers=1"]
@@ -245,6 +247,7 @@ def test_spawned_loader_workers(config):
     )
 
 
+@pytest.mark.slow
 def test_an_unusable_home_costs_only_the_cache(config):
     Path("file").touch()
     homeless = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), os.path.abspath("file/home"))

@@ -230,6 +230,8 @@ def test_more_processes_than_gpus_get_the_right_command(arguments, advice, monke
 
 ON_A_SIMULATED_GPU = """
 import pytest, simulated_gpu
+
+pytestmark = pytest.mark.slow
 simulated_gpu.simulate(pytest.MonkeyPatch())
 """
 

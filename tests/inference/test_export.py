@@ -169,7 +169,7 @@ def test_a_graph_that_disagrees_is_not_written(monkeypatch):
 def test_the_command(name, planned):
     name = planned / "run" if name == "planned" else name
     assert cli("export --out model.onnx", name) == 0
-    assert_same(load_model(name, device="cpu"), [scene((70, 230))])
+    assert_same(load_model(name, device="cpu", exact=True), [scene((70, 230))])
     assert cli("predict model.onnx --out out", save("a.png", scene((40, 40)))) == 0
 
 
@@ -180,3 +180,18 @@ def test_a_routed_graph_takes_any_size(share):
     model = predictor(head, backbone=backbone, router=dict(type="UncertaintyRouter", share=share))
     assert "any size," in export.export_onnx(model, "model.onnx")
     assert_same(model, [scene((150, 70)), scene((20, 200))])
+
+
+def test_no_place_in_a_graph_is_counted_in_floats():
+    """A runtime may round every float to bf16, which cannot count past 256."""
+    backbone = dict(type="DINOv2", arch=TINY_VIT, detail_channels=4)
+    head = head_config("plus", in_channels=[4, 64], in_index=[0, 1])
+    model = predictor(head, [dict(type="FitScale", area=5000, multiple=28)], backbone=backbone)
+    graphs, nodes = [export._build(model, None).graph], []
+    for graph in graphs:
+        nodes += graph.node
+        graphs += [field.g for node in graph.node for field in node.attribute if field.g.node]
+    places = {node.output[0] for node in nodes if node.op_type == "Range"}
+    casts = [node for node in nodes if node.op_type == "Cast" and node.input[0] in places]
+    assert places and all(cast.attribute[0].i == export.onnx.TensorProto.INT64 for cast in casts)
+    assert "CumSum" not in {node.op_type for node in nodes}

@@ -21,6 +21,7 @@ def test_cubic_weights_equal_torchs_resampling(size, antialias):
     torch.testing.assert_close(weights @ table @ weights.T, expected[0, 0], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-with-registers-small"])
 def test_features_equal_the_publishers(name):

@@ -9,6 +9,8 @@ from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.models import VGG16
 from mmseg_moe.utils.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 
 def initialised(config):
     cfg = load_config(config)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from support import TINY_RESNET, TINY_VIT, build_segmentor, head_config
 
+from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.layers.routing import CoarsePass
 from mmseg_moe.layers.vision_transformer import VisionTransformer, attend
 from mmseg_moe.models import UncertaintyRouter
@@ -131,3 +132,14 @@ def test_fast_arithmetic_is_near_fp32_and_follows_the_weights(has_bf16, monkeypa
             torch.testing.assert_close(copy.deepcopy(vit).block_outputs(image, [3]), exact)
         for parameter in vit.encoder.parameters():
             parameter.data.mul_(1.3)
+
+
+def test_only_a_model_of_known_parts_is_fast_without_a_trial():
+    def is_fast(model):
+        parts = dict(model={}, test_pipeline=[])
+        return Predictor(model, parts, dict(classes="abcde")).fast
+
+    assert is_fast(routed(0.2, "beside a ResNet"))
+    assert not is_fast(
+        build_segmentor(dict(type="FCNHead", in_channels=32, channels=4, num_classes=5))
+    )

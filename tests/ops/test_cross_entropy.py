@@ -240,6 +240,7 @@ for kernel in (forward_kernel, backward_kernel):
 """
 
 
+@pytest.mark.slow
 @needs("triton")
 def test_triton_compiles_for_sm_90(tmp_path):
     result = run(

@@ -6,14 +6,17 @@ import mmengine
 import numpy as np
 import pytest
 from mmseg.apis import inference_model, init_model
-from support import REPO, TINY_VIT, block_folder, noise, save, train
+from support import REPO, TINY_VIT, block_folder, noise, real_data, save, train
 
 from mmseg_moe import load_model
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.checkpoint import read_checkpoint
+from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe_entry.zoo import zoo_models, zoo_table
+
+pytestmark = pytest.mark.slow
 
 ON_DINOV2 = [entry for entry in zoo_models() if entry["Config"].startswith("configs/zoo/")]
 
@@ -43,7 +46,7 @@ def test_a_model_fits_its_config(entry):
 
 
 def test_mmsegs_api_takes_a_model_without_its_backbone():
-    path, ours = save("photo.png", noise(64, 80)), loaded("streets-fast")
+    path, ours = save("photo.png", noise(64, 80)), loaded("streets-fast", exact=True)
     files = map(str, (REPO / "configs/zoo/streets_fast.py", REPO / "zoo/streets-fast.safetensors"))
     result = inference_model(init_model(*files, device="cpu"), str(path))
     assert (result.pred_sem_seg.data[0].numpy() == ours(path)).mean() > 0.999
@@ -88,3 +91,14 @@ def test_the_zoo_is_small_and_its_index_is_whole():
     for metafile in mmengine.load(REPO / "model-index.yml")["Import"]:
         for entry in mmengine.load(REPO / metafile)["Models"]:
             assert Path(REPO, entry["Config"]).is_file()
+
+
+@pytest.mark.parametrize(
+    "name", ["streets-fast", "moe-spnet-plus_r18_camvid", "fcn-ahfa_r18_camvid"]
+)
+def test_fast_arithmetic_keeps_the_labels_of_fp32(name):
+    frames = sorted(real_data("CamVid/val").iterdir())[::40]
+    fast, exact = loaded(name), loaded(name, exact=True)
+    assert fast.fast and not exact.fast
+    least = 0.995 if supports_bf16("cpu") else 0.98  # int8
+    assert np.mean(np.equal(fast(frames), exact(frames))) >= least

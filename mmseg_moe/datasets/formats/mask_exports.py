@@ -127,7 +127,7 @@ def _nnunet_classes(labels: dict) -> ClassList:
         labels = {name: value for value, name in labels.items()}
     pairs = sorted((int(value), clean_name(name)) for name, value in labels.items())
     kept = [(value, name) for value, name in pairs if name != "ignore"]
-    ignored = [value for value, name in pairs if name == "ignore"]
+    ignored: list = [value for value, name in pairs if name == "ignore"]
     names = [name for _, name in kept]
     return ClassList(names=names, values=[value for value, _ in kept], ignored_values=ignored)
 

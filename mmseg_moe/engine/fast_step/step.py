@@ -208,7 +208,7 @@ class FastStep:
     def _capture_and_check(self, part: dict) -> None:
         self.release()
         size = padded_size(self.model.data_preprocessor, part["inputs"])
-        self.image_size = tuple(map(max, self.image_size, size))
+        self.image_size = max(self.image_size[0], size[0]), max(self.image_size[1], size[1])
         try:
             plain, noisy = self._plain_steps(part, self.image_size)
             buffers = self._buffers_for(part, self.image_size)

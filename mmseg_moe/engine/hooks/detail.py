@@ -47,7 +47,7 @@ def is_as_good(full: Score, routed: Score) -> bool:
 class DetailSearchHook(Hook):
     """After training, finds the router's share, times prediction, and stores both with the model.
 
-    It lowers the share for as long as the images that may be scored lose under half a point, and
+    It takes the smallest share at which the images that may be scored lose under half a point, and
     no class loses more than its noise. The run's score is then that of the routed model.
 
     Args:
@@ -99,16 +99,16 @@ class DetailSearchHook(Hook):
 
     def _harmless_shares(self, runner: Runner, full: Score) -> list[float]:
         """Try each on some of the images, in the arithmetic of ``predict``."""
-        shares: list[float] = []
+        verdicts = {}
         if full.count > SEARCHED_IMAGES:
             full = self._score(runner, 1.0, SEARCHED_IMAGES)
         for share in self.shares:
             say(f"Trying a close look at {share:.0%} of each image")
             with self.predictor.arithmetic():
-                if not is_as_good(full, self._score(runner, share, SEARCHED_IMAGES)):
-                    break
-            shares.append(share)
-        return shares
+                verdicts[share] = is_as_good(full, self._score(runner, share, SEARCHED_IMAGES))
+            if [*verdicts.values()][-2:] == [False, False]:  # on few images, one may be chance
+                break
+        return [share for share, is_good in verdicts.items() if is_good]
 
     def _search(self, runner: Runner, full: Score) -> float:
         """Return the smallest of those shares that is harmless on all images too."""

@@ -115,15 +115,13 @@ def read_end_of_stage_one(source: str) -> Checkpoint:
     if Path(source, END_OF_STAGE_ONE).exists():
         return read_checkpoint(Path(source, END_OF_STAGE_ONE))
     switch = first_step_of_stage_two(stored_config(read_checkpoint(saved[0])))
-    if not switch:
-        return read_checkpoint(source)
     path = Path(source, f"iter_{switch}.pth")
-    if not path.exists():
+    if switch and not path.exists():
         raise InputError(
             f"{source} has no checkpoint of step {switch}, where its stage 1 ends. To start from "
             "other weights, name their file."
         )
-    return read_checkpoint(path)
+    return read_checkpoint(path if switch else source)
 
 
 @HOOKS.register_module()

@@ -1,6 +1,5 @@
 """Backbones that MMSeg lacks."""
 
-from .caffenet import CaffeNet
 from .dinov2 import DINOv2
 from .side_by_side import SideBySide
-from .vgg import VGG16, VGGClassifierInit
+from .vgg_and_caffenet import VGG16, CaffeNet, VGGClassifierInit

@@ -22,7 +22,7 @@ from mmseg_moe.layers.mediation import (
 )
 from mmseg_moe.utils.config import dataset_configs
 
-from ..backbones.caffenet import layers_of
+from ..backbones.vgg_and_caffenet import layers_of
 from .hierarchy import read_hierarchy
 
 PHASES = ("mediator", "experts", "confidence")

@@ -131,7 +131,7 @@ class LeanEncoderDecoder(EncoderDecoder):
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         if self.training or self.detail == 1:
             return super().extract_feat(inputs)
-        neck = self.neck if self.with_neck else tuple
+        neck: Any = self.neck if self.with_neck else tuple
         maps, refine = self.backbone.glance(inputs)
         if self.detail > 0:
             maps = refine(partial(self.router, self.decode_head(neck(maps))))
