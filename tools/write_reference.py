@@ -5,7 +5,7 @@ import inspect
 import re
 from pathlib import Path
 
-import mmseg_moe  # noqa: F401  (it registers every part, and must come before MMSeg)
+import mmseg_moe.inference.onnx_predictor  # noqa: F401  (this registers every part, before MMSeg)
 from mmseg_moe_entry.parser import make_parser
 
 # isort: split

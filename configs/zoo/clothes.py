@@ -16,10 +16,11 @@ class_weight = [
     0.97, 2.0, 0.78, 1.66, 1.5, 1.03, 0.84, 1.58, 2.0, 2.0,
 ]  # fmt: skip
 model = dict(
+    router=dict(type="UncertaintyRouter", share=0.5),
     decode_head=dict(
         num_classes=len(classes),
         loss_decode=[dict(type="UpsampleCrossEntropyLoss", class_weight=class_weight)],
-    )
+    ),
 )
 train_cfg = dict(views=704, on_object=0.3, max_iters=5000, val_interval=2500)
 data = dict(

@@ -12,7 +12,7 @@ Models:
     Task: Semantic Segmentation
     Dataset: CamVid
     Metrics:
-      mIoU: 82.14
+      mIoU: 82.32
   Config: configs/zoo/streets.py
   Weights: zoo/streets.safetensors
   License: CC BY-NC 4.0
@@ -22,7 +22,7 @@ Models:
     Task: Semantic Segmentation
     Dataset: CamVid
     Metrics:
-      mIoU: 78.39
+      mIoU: 78.51
   Config: configs/zoo/streets_fast.py
   Weights: zoo/streets-fast.safetensors
   License: CC BY-NC 4.0
@@ -32,7 +32,7 @@ Models:
     Task: Semantic Segmentation
     Dataset: Clothing Co-Parsing
     Metrics:
-      mIoU: 25.59
+      mIoU: 25.45
   Config: configs/zoo/clothes.py
   Weights: zoo/clothes.safetensors
   License: Apache-2.0
@@ -42,7 +42,7 @@ Models:
     Task: Semantic Segmentation
     Dataset: Building facades
     Metrics:
-      mIoU: 56.09
+      mIoU: 56.34
   Config: configs/zoo/facades.py
   Weights: zoo/facades.safetensors
   License: CC BY 4.0
@@ -62,7 +62,7 @@ Models:
     Task: Semantic Segmentation
     Dataset: PASCAL VOC 2012
     Metrics:
-      mIoU: 87.74
+      mIoU: 87.8
   Config: configs/zoo/voc.py
   Weights: zoo/voc.safetensors
   License: For research only

@@ -6,11 +6,12 @@ _base_ = [
 ]
 class_weight = [round(weight**0.4, 2) for weight in _base_.class_weight]
 model = dict(
+    router=dict(type="UncertaintyRouter", share=0.5),
     decode_head=dict(
         num_classes=11,
         reduce_channels=256,
         loss_decode=[dict(type="UpsampleCrossEntropyLoss", class_weight=class_weight)],
-    )
+    ),
 )
 train_cfg = dict(
     type="StoredFeatureLoop", views=367, on_object=0.3, max_iters=7000, val_interval=7000

@@ -5,7 +5,11 @@ _base_ = [
     "../_base_/schedules/head.py",
     "../_base_/runtime.py",
 ]
-model = dict(backbone=dict(arch="base"), decode_head=dict(in_channels=[32, 3072], num_classes=21))
+model = dict(
+    router=dict(type="UncertaintyRouter", share=0.5),
+    backbone=dict(arch="base"),
+    decode_head=dict(in_channels=[32, 3072], num_classes=21),
+)
 train_cfg = dict(max_iters=3000, val_interval=3000)
 default_hooks = dict(checkpoint=dict(interval=3000))
 scale = dict(type="FitScale", area=518**2, multiple=28)

@@ -251,6 +251,7 @@ def _label_photos(
         if number < MIN_LABELLED_PHOTOS or time.monotonic() < deadline
     )
     failures = []
+    teacher.fast = True
     for result in track(stream(teacher, in_time), "Labelling photos", len(paths)):
         if result.failure:
             failures.append(result.failure)

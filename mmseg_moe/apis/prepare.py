@@ -1,6 +1,5 @@
 """``prepare``: fetching, unpacking and converting a public data set for the shipped configs."""
 
-import hashlib
 import io
 import tarfile
 import zipfile
@@ -18,7 +17,7 @@ from scipy.io.matlab import MatReadError
 from mmseg_moe.checkpoint.locate import download
 from mmseg_moe.utils.console import say_notes, some, track
 from mmseg_moe.utils.errors import InputError, first_line
-from mmseg_moe.utils.files import atomic_write, locked, read_text
+from mmseg_moe.utils.files import atomic_write, file_digest, locked, read_text
 
 MAX_FILE_BYTES = 2**26  # no file of these data sets comes near it
 MAX_FILES = 200_000
@@ -33,14 +32,6 @@ class Archive(NamedTuple):
         return self.url.rpartition("/")[2]
 
 
-def _sha1(path: Path) -> str:
-    digest = hashlib.sha1(usedforsecurity=False)
-    with path.open("rb") as stream:
-        for block in iter(lambda: stream.read(2**20), b""):
-            digest.update(block)
-    return digest.hexdigest()
-
-
 def fetch(archive: Archive, folder: Path) -> Path:
     """The archive in ``folder``, which is downloaded if it is not there.
 
@@ -49,13 +40,13 @@ def fetch(archive: Archive, folder: Path) -> Path:
     """
     path = folder / archive.name
     if path.is_file():
-        if _sha1(path) != archive.sha1:
+        if file_digest(path, "sha1") != archive.sha1:
             say_notes([f"{path} is not the published archive, so only its contents are checked"])
         return path
     unverified = path.with_name(f"{path.name}.unverified")
     if not unverified.exists():
         download(archive.url, unverified)
-    if _sha1(unverified) != archive.sha1:
+    if file_digest(unverified, "sha1") != archive.sha1:
         unverified.unlink()
         raise InputError(
             f"What came from {archive.url} does not have the published checksum. Try again, or put "

@@ -166,9 +166,10 @@ def _use_tta(cfg: Config) -> None:
     for dataset in dataset_configs(cfg, ("test",)):
         # The checkpoint is compared with the plain pipeline, which validation still has.
         dataset.pipeline = cfg.tta_pipeline
-    lean = cfg.model.type == "LeanEncoderDecoder"
-    wrapper = {"type": "LeanTTAModel"} if lean else cfg.get("tta_model", {"type": "SegTTAModel"})
-    if not lean and wrapper["type"] == "LeanTTAModel":
+    wrapper = cfg.get("tta_model")
+    if cfg.model.type == "LeanEncoderDecoder":
+        wrapper = {"type": "LeanTTAModel"}
+    elif not wrapper or wrapper["type"] == "LeanTTAModel":
         wrapper = {"type": "SegTTAModel"}
     cfg.model = {**wrapper, "module": cfg.model}
 

@@ -114,8 +114,7 @@ def train(
     """
     args = make_args(**locals())
     if more_data:
-        names = repr([*map(last_name, more_data)])
-        args = replace(args, planned_with={**args.planned_with, "MORE_DATA": names})
+        args.planned_with["MORE_DATA"] = repr([*map(last_name, more_data)])
     return run_training(args, plan_for_data)
 
 

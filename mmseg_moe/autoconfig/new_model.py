@@ -150,7 +150,8 @@ def weight_power(steps: float) -> float:
 def _sliding_windows(index: DatasetIndex, scale: Scale) -> dict:
     """A larger input would be unlike anything that the model has seen."""
     assert scale.window
-    window = min(scale.window, max(scale.size_for(*index.splits["train"][0].size)))
+    longest = max(max(scale.size_for(*stats.size)) for stats in index.splits["train"])
+    window = min(scale.window, longest)
     stride = max(1, round(0.8 * window / scale.multiple)) * scale.multiple
     limit = round(1.5 * window**2)
     return dict(slide_above=limit, crop_size=(window, window), stride=(min(stride, window),) * 2)

@@ -151,7 +151,6 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
             f"This model's {predictor.unknown_step} has no ONNX form here, so nothing was written"
         )
     output = Output(out).require_free()
-    faults = []
     windows: SlidingWindows = predictor.model.windows  # type: ignore[assignment]
     for fixed in [size] if size else [None, USUAL_SIZE]:
         try:
@@ -170,5 +169,4 @@ def export_onnx(predictor: Predictor, out: str | Path, size: Sequence[int] | Non
                 usage = f"This network's graph cannot take any size; --size picks another. {usage}"
             takes = f"only images of {fixed[1]}×{fixed[0]}, one at a time"
             return f"It takes {takes}, and agrees with `predict`. {usage}"
-        faults.append(fault)
-    raise InputError(f"The graph does not equal `predict`, so nothing was written: {faults[-1]}")
+    raise InputError(f"The graph does not equal `predict`, so nothing was written: {fault}")

@@ -1,19 +1,25 @@
 """Which images a score is made of, and why each of the others is left out.
 
 The candidates are the images of the validation or test set. For a data folder those are its own
-split, or else all images of the first folder, in folds. A further folder's images only train,
-unless they correct a candidate's label. The index has already set aside the files that have no
-labels, suggestions that nobody has saved, and copies of the folder's training images.
+split, or else all images of the first folder, in folds. A further folder's images only train. If
+one is a candidate with a corrected label, that label is scored in place of the first folder's. The
+index has already set aside files without labels, the outlines of ``suggest`` that nobody has saved,
+and copies of the folder's training images.
 
-``select`` then takes the first of these rules that leaves an image:
+An image is *seen* if it has trained the model, or any model that this one started or learnt from.
+It is recognised by its pixels, or by its look and its labels together, so it stays seen when it is
+saved again, resized or flipped. One that only looks alike is not seen, and becomes a caveat.
 
-1. Score the candidates that the model has never seen, by the whole model.
-2. Score those to which a part of the model is blind, each by that part.
+``select`` takes the first of these rules that leaves an image:
+
+1. Score the unseen candidates, by the whole model.
+2. Score those to which a part of the model is blind, each by that part. A part is a fold expert or
+   a cross-validation run, and is not blind to an image that reached it through a parent.
 3. There is no honest score. All candidates are run, for a figure that is called flattered.
 
-An image is seen if ``Provenance.match`` finds it. A mere likeness removes nothing, and becomes a
-caveat. A model's uncorrected labels count only where there are no others, and the figure is then
-called agreement. A public benchmark keeps its published split, unless much of it is seen.
+A model's uncorrected labels count only where there are no others, and the figure is then called
+agreement. A public benchmark keeps its published split, unless much of it is seen. A run that is
+short of time scores an evenly spaced part.
 """
 
 from collections.abc import Mapping, Sequence
@@ -106,7 +112,7 @@ def select(
         train: The training data, where it is at hand. A confirmed copy of its images is seen too.
         blind_parts: How many fold experts or cross-validation runs can be asked alone.
         most: Run only this many images.
-        trusts_labels: Take model-labelled files as people's, as the classes that count are.
+        trusts_labels: Score model-labelled files too: in ``extend``, people drew the new classes.
     """
     samples = {full_path(stats.sample.image): stats for stats in samples_of(checked)}
     if not samples or not all(stats.sample.label for stats in samples.values()):

@@ -135,11 +135,12 @@ class BasePredictor:
 
 
 def _has_only_known_parts(model: object) -> bool:
-    """Whether tests hold all of its parts to fp32's labels: ours, and MMSeg's ResNet."""
-    if not isinstance(model, LeanEncoderDecoder):
+    """Whether it is our head on our backbone. A ``SideBySide`` may hold MMSeg's ResNet too."""
+    if not isinstance(model, LeanEncoderDecoder) or model.with_neck:
         return False
     parts = [*model.backbone.modules(), *model.decode_head.modules()]
-    return not model.with_neck and all(type(p).__module__.startswith(KNOWN_MODULES) for p in parts)
+    sources = [type(part).__module__ for part in parts]
+    return sources[0].startswith("mmseg_moe.") and all(s.startswith(KNOWN_MODULES) for s in sources)
 
 
 class Predictor(BasePredictor):

@@ -90,8 +90,9 @@ class Block(nn.Module):
     def _prepared_layers(self) -> Sequence[Linear]:
         """Query, key and value become one layer, and each layer scale joins the layer before it."""
         dtype = linear_dtype()
-        # Writing to `.data` leaves no mark on a parameter, so a few of its values are compared.
-        state = dtype, torch.cat([p.flatten()[:8] for p in self.parameters()]).tolist()
+        # Writing to `.data` leaves a parameter's version alone, so a few values are compared too.
+        versions = [p.is_inference() or p._version for p in self.parameters()]
+        state = dtype, versions, torch.cat([p.flatten()[:8] for p in self.parameters()]).tolist()
         if _prepared.get(self, [None])[0] == state:
             return _prepared[self][1]
 

@@ -93,7 +93,7 @@ def test_terms_pass_through_every_way_of_making_a_model():
     new = block_folder("new", ("background", "blue"))
     mmseg_moe.extend("student", new, work_dir="grown", **short)
     assert cli("publish grown --out last --terms Ours") == 0
-    assert "Ours It is made from a model whose terms apply too: Research-only Our-lab" in Path(
+    assert "Ours\nIt is made from a model whose terms apply too: Research-only Our-lab" in Path(
         "last/README.md"
     ).read_text("utf-8")
 

@@ -21,8 +21,8 @@ from mmseg_moe.autoconfig.more_data import join_classes
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
 from mmseg_moe.inference.polygons import write_labelme
+from mmseg_moe.inference.predict_files import ResultsTable
 from mmseg_moe.inference.predictor import Prediction
-from mmseg_moe.inference.results_table import ResultsTable
 from mmseg_moe.utils.outputs import Output
 
 

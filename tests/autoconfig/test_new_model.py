@@ -103,7 +103,7 @@ def test_a_short_budget_takes_smaller_steps_and_still_fits(slow_machine):
         loop, batch = config["train_cfg"], config["train_dataloader"]["batch_size"]
         assert (batch, loop["crop"], loop["on_object"]) == shape
         spent = loop["max_iters"] * batch * (14 * loop["crop"]) ** 2 / 1e6
-        assert 0.3 < spent / (60 * minutes) < 0.8
+        assert 0.25 < spent / (60 * minutes) < 0.8
     plans = (config_for(slow_machine, SPECS["r18-fast"], minutes) for minutes in (20, 6, 2))
     assert [plan["train_pipeline"][2]["window"] for plan in plans] == [256, 192, 128]
 

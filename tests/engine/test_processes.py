@@ -19,6 +19,8 @@ from mmseg_moe.apis.test import run_test as evaluate
 from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
 from mmseg_moe_entry import torchrun
 
+pytestmark = pytest.mark.slow
+
 SPY = """
 import json, os, torch
 from mmengine.hooks import Hook
@@ -230,8 +232,6 @@ def test_more_processes_than_gpus_get_the_right_command(arguments, advice, monke
 
 ON_A_SIMULATED_GPU = """
 import pytest, simulated_gpu
-
-pytestmark = pytest.mark.slow
 simulated_gpu.simulate(pytest.MonkeyPatch())
 """
 

@@ -140,6 +140,9 @@ def test_only_a_model_of_known_parts_is_fast_without_a_trial():
         return Predictor(model, parts, dict(classes="abcde")).fast
 
     assert is_fast(routed(0.2, "beside a ResNet"))
+    assert not is_fast(build_segmentor(head_config("moe")))
     assert not is_fast(
-        build_segmentor(dict(type="FCNHead", in_channels=32, channels=4, num_classes=5))
+        build_segmentor(
+            dict(type="FCNHead", in_channels=64, channels=4, num_classes=5), backbone=VIT
+        )
     )

@@ -30,7 +30,7 @@ def project():
     ("model", "expected"), [("run", "run"), ("published", "run"), ("grown", "grown")]
 )
 def test_stored_models_predict_as_they_did(model, expected):
-    labels = load_model(model, device="cpu")("photos/a.png")
+    labels = load_model(model, device="cpu", exact=True)("photos/a.png")
     assert (labels == np.asarray(Image.open(f"expected/{expected}.png"))).mean() > 0.999
 
 

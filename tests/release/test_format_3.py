@@ -32,7 +32,7 @@ def stored_score(run):
 
 @pytest.mark.parametrize("model", ["folds", "crossed", "two", "published"])
 def test_stored_models_predict_as_they_did(model):
-    labels = mmseg_moe.load_model(model, device="cpu")("photos/p0.png")
+    labels = mmseg_moe.load_model(model, device="cpu", exact=True)("photos/p0.png")
     expected = Image.open(f"expected/{model.replace('published', 'folds')}.png")
     assert (labels == np.asarray(expected)).mean() > 0.999
 

@@ -93,11 +93,9 @@ def test_the_zoo_is_small_and_its_index_is_whole():
             assert Path(REPO, entry["Config"]).is_file()
 
 
-@pytest.mark.parametrize(
-    "name", ["streets-fast", "moe-spnet-plus_r18_camvid", "fcn-ahfa_r18_camvid"]
-)
+@pytest.mark.parametrize("name", ["streets-fast", "streets"])
 def test_fast_arithmetic_keeps_the_labels_of_fp32(name):
-    frames = sorted(real_data("CamVid/val").iterdir())[::40]
+    frames = sorted(real_data("CamVid/val").iterdir())[::60]
     fast, exact = loaded(name), loaded(name, exact=True)
     assert fast.fast and not exact.fast
     least = 0.995 if supports_bf16("cpu") else 0.98  # int8

@@ -102,7 +102,7 @@ class DetailSearchHook(Hook):
         verdicts = {}
         if full.count > SEARCHED_IMAGES:
             full = self._score(runner, 1.0, SEARCHED_IMAGES)
-        for share in self.shares:
+        for share in self.shares if full.headline else ():
             say(f"Trying a close look at {share:.0%} of each image")
             with self.predictor.arithmetic():
                 verdicts[share] = is_as_good(full, self._score(runner, share, SEARCHED_IMAGES))
@@ -131,8 +131,7 @@ class DetailSearchHook(Hook):
         seconds = self._seconds(share) if share < 1 else full_seconds
         for lower in self.shares:
             if lower < share and self._is_too_slow(seconds):
-                share = lower
-                seconds = self._seconds(share)
+                seconds, share = min((seconds, share), (self._seconds(lower), lower))
         self._use(share)
         score = full
         if runner.val_loop:

@@ -83,6 +83,5 @@ class MoESPPlusHead(ExplainableHead):
             predictions.insert(0, self.scores[level](context))
         result = self.ahfa(predictions)
         result.mixture = mixture
-        if self.logit_scale != 1:
-            result.logits = self.logit_scale * result.logits
+        result.logits = self.logit_scale * result.logits
         return result
