@@ -15,6 +15,7 @@ from support import tiny_config
 
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.engine.fast_step import step as fast_step
+from mmseg_moe.engine.fast_step.step import GradientSum
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import can_fuse, fused_groups
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.utils.errors import InputError
@@ -345,3 +346,14 @@ def test_fused_groups_take_the_same_steps_in_few_groups(kind):
         return parameters
 
     torch.testing.assert_close(run(fuse=True), run(fuse=False))
+
+
+def test_timing_a_step_for_a_plan_talks_to_no_other_process(monkeypatch):
+    monkeypatch.setattr("mmengine.dist.utils.is_distributed", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda *_: 4)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda *_: pytest.fail("it would wait"))
+    weight = torch.nn.Parameter(torch.zeros(2))
+    gradients = GradientSum(dict(weight=weight), processes=1)
+    gradients.add(dict(weight=torch.ones(2)), 0.5)
+    gradients.give_to_parameters()
+    assert weight.grad.tolist() == [0.5, 0.5]

@@ -12,7 +12,6 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from mmengine.dist import get_world_size
 from mmengine.logging import print_log
 from mmengine.optim import OptimWrapper
 from mmengine.structures import PixelData
@@ -105,7 +104,8 @@ class _Loss(nn.Module):
 class GradientSum:
     """The gradients since the optimiser's last step, as views of one flat buffer."""
 
-    def __init__(self, parameters: dict[str, nn.Parameter]) -> None:
+    def __init__(self, parameters: dict[str, nn.Parameter], processes: int) -> None:
+        self._processes = processes
         self._parameters = parameters
         sizes = [parameter.numel() for parameter in parameters.values()]
         # Kernels read aligned addresses faster.
@@ -117,11 +117,11 @@ class GradientSum:
 
     def add(self, gradients: dict[str, Tensor], scale: float) -> None:
         views = [self._views[name] for name in gradients]
-        torch._foreach_add_(views, list(gradients.values()), alpha=scale / get_world_size())
+        torch._foreach_add_(views, list(gradients.values()), alpha=scale / self._processes)
         self._reached.update(gradients)
 
     def give_to_parameters(self) -> None:
-        if get_world_size() > 1:
+        if self._processes > 1:
             distributed.all_reduce(self._flat)
         for name in self._reached:
             self._parameters[name].grad = self._views[name]
@@ -142,6 +142,7 @@ class FastStep:
 
     Args:
         batches: The run's first batches. Every later one is padded to the largest of them.
+        processes: How many average their gradients. A plan times the step in one alone.
 
     Attributes:
         part_size: How many images go through the model at once. It falls if memory runs out.
@@ -149,7 +150,7 @@ class FastStep:
     """
 
     def __init__(
-        self, model: EncoderDecoder, optim_wrapper: OptimWrapper, batches: Sequence[dict]
+        self, model: EncoderDecoder, optim_wrapper: OptimWrapper, batches: list, processes: int = 1
     ) -> None:
         self.model = model
         self.optim_wrapper = optim_wrapper
@@ -160,7 +161,7 @@ class FastStep:
         groups = optim_wrapper.optimizer.param_groups
         optimised = {parameter for group in groups for parameter in group["params"]}
         self._parameters = {name: p for name, p in model.named_parameters() if p in optimised}
-        self._sum = GradientSum(self._parameters)
+        self._sum = GradientSum(self._parameters, processes)
         self._loss = _Loss(model)
         self._replay: Callable[[], StepResult] | None = None
         self._snapshot = ModelSnapshot(model)

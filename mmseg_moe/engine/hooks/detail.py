@@ -162,7 +162,7 @@ class DetailSearchHook(Hook):
         return self.fps is not None and seconds > 1 / self.fps
 
     def _describe(self, seconds: float, full_seconds: float, points: float) -> str:
-        text = f"Predicting an image took {seconds:.2g} s, which is {1 / seconds:.3g} a second."
+        text = f"Predicting an image took {seconds:.2g} s: {1 / seconds:.3g} images a second."
         if self._is_too_slow(seconds):
             text += f" That is short of --fps {self.fps:g}, and the fastest that this model can do."
         if self.router and self.router.share < 1:

@@ -74,7 +74,7 @@ class FastTrainLoop(ResumableTrainLoop):
         obstacle = find_obstacle(self.runner)
         if obstacle is None:
             model = unwrap_model(self.runner).train()
-            step = FastStep(model, self.runner.optim_wrapper, batches)
+            step = FastStep(model, self.runner.optim_wrapper, batches, self.runner.world_size)
             try:
                 step.prepare(batches[0], compile_blocks=False)
                 compiling = self._compile_if_it_pays(step, batches[0])
