@@ -120,6 +120,11 @@ def _interpolate_bytes(g: Graph, x: str, size: list[str]) -> str:
         unit = g.Mul(new, 2)
         high = g.Div(place, unit)
         share = g.Div(g.Add(g.Mul(g.Sub(place, g.Mul(high, unit)), 2048), new), unit)
+        # OpenCV works it out in fp32, which may differ by one. Follow that, and no worse rounding.
+        rounded = g.Div(g.Cast(g.Sub(place, unit), to=DOUBLE), g.Cast(unit, to=DOUBLE))
+        rest = g.Sub(g.Cast(rounded, to=FLOAT), g.Cast(g.Sub(high, 1), to=FLOAT))
+        theirs = g.Cast(g.Round(g.Mul(rest, f32(2048))), to=INT64)
+        share = g.Min(g.Max(theirs, g.Sub(share, 1)), g.Add(share, 1))
         terms = []
         for pixel, weight in ((g.Sub(high, 1), g.Sub(2048, share)), (high, share)):
             index = g.Min(g.Max(pixel, 0), g.Sub(old, 1))

@@ -64,7 +64,7 @@ def draw_explanation(
     if explanation.looked is not None:
         looked = F.interpolate(explanation.looked.float(), (height, width))[0, 0].cpu().numpy()
         scene.imshow(0 * looked, cmap="gray", alpha=0.6 * (1 - looked))
-        caption = "image, bright where it looked closely"
+        caption = "where it looked closely"
     # Over the scene's own colours, the classes' would not match the legend.
     grey = np.asarray(Image.fromarray(rgb).convert("L").convert("RGB"))
     prediction.imshow(blend(grey, labels, palette))
