@@ -9,11 +9,12 @@ from PIL import Image
 
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
-from mmseg_moe.datasets.index import DatasetIndex, FoldNames, index_folder, split_for_training
+from mmseg_moe.datasets.index import DatasetIndex, FoldNames, index_folder
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.datasets.scene_dataset import CAMVID_COLOURS
+from mmseg_moe.datasets.splitting import split_for_training
 
 EXPORTS = {
     "clothes": "clothes",

@@ -21,10 +21,11 @@ from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
-from mmseg_moe.datasets.index import index_folder, split_for_training
+from mmseg_moe.datasets.index import index_folder
 from mmseg_moe.datasets.io.images import read_raster
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.datasets.splitting import split_for_training
 from mmseg_moe.datasets.synthetic import CLASSES, PALETTE
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.layers import Gate

@@ -19,9 +19,10 @@ from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.folder_scan import FolderScan
-from mmseg_moe.datasets.index import add_folders, index_folder, split_for_training
+from mmseg_moe.datasets.index import index_folder
 from mmseg_moe.datasets.labelled_folder import share_index
 from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.datasets.splitting import add_folders, split_for_training
 from mmseg_moe.engine.records import after_training
 from mmseg_moe.evaluation.selection import select
 from mmseg_moe.utils import building_from_config, some

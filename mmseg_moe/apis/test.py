@@ -17,8 +17,9 @@ from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.models.segmentors.router import set_detail
-from mmseg_moe.utils import InputError, say, silence
+from mmseg_moe.utils import InputError, say
 from mmseg_moe.utils.config import dataset_configs
+from mmseg_moe.utils.console import silence
 
 from .arguments import (
     Names,
@@ -70,8 +71,8 @@ def test(
         model: Whatever ``load_model`` takes.
     """
     args = make_args(**{name: value for name, value in locals().items() if name in _RUN_OPTIONS})
+    out, show_dir = (folder and Path(folder).expanduser() for folder in (out, show_dir))
     options: dict = {"tta": tta, "experts": experts, "voc_server": voc_server}
-    folders = [folder and Path(folder).expanduser() for folder in (out, show_dir)]
     with running_command():
         graph = None
         if locate_checkpoint(model).suffix.lower() == ".onnx":
@@ -86,7 +87,7 @@ def test(
         if show:
             hook = {"draw": True, "interval": 1, "show": True, "wait_time": wait_time}
             cfg.default_hooks.visualization = {"type": "SegVisualizationHook", **hook}
-        return run_test(cfg, model, out=folders[0], show_dir=folders[1], index=index, **options)
+        return run_test(cfg, model, out=out, show_dir=show_dir, index=index, **options)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # so that users' tests can import it

@@ -23,16 +23,10 @@ from mmseg_moe.datasets.analysis.groups import FOLDS, in_fewer_than_two
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
 from mmseg_moe.datasets.folder_scan import FolderScan
-from mmseg_moe.datasets.index import (
-    DatasetIndex,
-    FoldNames,
-    Sides,
-    add_folders,
-    index_folder,
-    split_for_training,
-)
+from mmseg_moe.datasets.index import DatasetIndex, FoldNames, Sides, index_folder
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.datasets.splitting import add_folders, split_for_training
 from mmseg_moe.engine.process_group import on_first_rank, start_processes
 from mmseg_moe.engine.resume import find_resume_state
 from mmseg_moe.engine.run_state import claim_work_dir, state_of

@@ -8,12 +8,13 @@ from mmengine import Config
 from mmseg_moe.checkpoint import Checkpoint
 from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.index import DatasetIndex, split_for_training
+from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.io.masks import RawMask
 from mmseg_moe.datasets.mask_decoder import BACKGROUND, is_background
 from mmseg_moe.datasets.mask_values import ValueNames
 from mmseg_moe.datasets.problems import raise_problems
 from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.datasets.splitting import split_for_training
 from mmseg_moe.deploy.publish import mmseg_config
 from mmseg_moe.utils import InputError, some
 from mmseg_moe.utils.config import dataset_configs, read_config

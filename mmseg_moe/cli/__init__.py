@@ -12,7 +12,8 @@ from mmengine.logging import MMLogger
 
 from mmseg_moe.apis.arguments import running_command
 from mmseg_moe.engine.process_group import end_processes, watch_peers
-from mmseg_moe.utils import Stopped, close_bars, find_cause, printable, show
+from mmseg_moe.utils import Stopped, find_cause, show
+from mmseg_moe.utils.console import close_bars, printable
 
 from . import commands
 

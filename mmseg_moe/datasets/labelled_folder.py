@@ -13,20 +13,13 @@ from mmseg_moe.utils.config import find_typed_dicts
 
 from .analysis.sample_stats import SampleStats
 from .folder_scan import DataOptions, FolderScan
-from .index import (
-    SPLITS,
-    DatasetIndex,
-    FoldNames,
-    Sides,
-    add_folders,
-    index_folder,
-    split_for_training,
-)
+from .index import SPLITS, DatasetIndex, FoldNames, Sides, index_folder
 from .mask_decoder import MaskDecoder
 from .problems import DataProblem
 from .provenance import Provenance
 from .samples import FoundSamples
 from .scene_dataset import SceneDataset
+from .splitting import add_folders, split_for_training
 
 
 def _renumbered_classes(scan: FolderScan, class_list: Sequence[Sequence]) -> list[DataProblem]:

@@ -28,8 +28,9 @@ from mmseg_moe.datasets.folder_scan import is_data
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.datasets.labelled_folder import share_index
 from mmseg_moe.evaluation.selection import Selection
-from mmseg_moe.utils import InputError, building_from_config, close_bars, silence
+from mmseg_moe.utils import InputError, building_from_config
 from mmseg_moe.utils.config import dataset_configs
+from mmseg_moe.utils.console import close_bars, silence
 
 from .hooks.checkpoint import write_checkpoint
 from .hooks.interrupt import saving_on_signals

@@ -17,8 +17,9 @@ import numpy as np
 from prettytable import PrettyTable
 
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.utils import InputError, Output, as_cell, atomic_write, file_digest, read_text, some
+from mmseg_moe.utils import InputError, Output, atomic_write, file_digest, read_text, some
 from mmseg_moe.utils.config import dataset_configs, flatten
+from mmseg_moe.utils.files import as_cell
 
 from .pixel_counts import mean_iou
 from .report.page import render

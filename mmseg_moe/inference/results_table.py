@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from mmseg_moe.datasets.io.masks import count_codes
-from mmseg_moe.utils import as_cell, atomic_path
+from mmseg_moe.utils.files import as_cell, atomic_path
 
 from .predictor import Prediction
 

@@ -11,8 +11,8 @@ from support import block_folder, blocks, save, scanned
 
 import mmseg_moe
 from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
-from mmseg_moe.datasets.index import add_folders
 from mmseg_moe.datasets.provenance import Provenance
+from mmseg_moe.datasets.splitting import add_folders
 from mmseg_moe.utils.errors import InputError
 
 

@@ -15,8 +15,9 @@ from mmseg.registry import HOOKS
 from mmseg_moe.checkpoint import FORMAT_VERSION, config_to_json, plain_data, read_checkpoint
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint, broken_keys
 from mmseg_moe.checkpoint.locate import best_checkpoints
-from mmseg_moe.utils import InputError, atomic_write, remove_partial_files, text_digest
+from mmseg_moe.utils import InputError, atomic_write, text_digest
 from mmseg_moe.utils.config import dataset_configs
+from mmseg_moe.utils.files import remove_partial_files
 
 from ..process_group import on_first_rank
 from ..run_state import state_of, unwrap_model, using_weights
