@@ -10,7 +10,7 @@ from support import block_folder, blocks, cli, save, tiny_config, train
 
 import mmseg_moe
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.datasets import index
+from mmseg_moe.datasets import splitting
 from mmseg_moe.datasets.formats import all_formats
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.outputs import Output
@@ -44,7 +44,7 @@ def test_each_folder_is_read_once_and_split_once(counts, monkeypatch):
         monkeypatch.setattr(owner, name, lambda *args: calls.append(name) or real(*args))
 
     count(all_formats, "read_all_formats")
-    count(index, "deal_folds")
+    count(splitting, "deal_folds")
     more = block_folder("more", all=0, other=2)
     mmseg_moe.train(block_folder(**counts), more, backbone="tiny", max_iters=1, minutes=0.1)
     assert (calls.count("read_all_formats"), calls.count("deal_folds")) == (2, "all" in counts)
