@@ -19,15 +19,17 @@ from mmseg_moe.engine.hooks.detail import SHARES, is_as_good
 from mmseg_moe.evaluation.pixel_counts import count_pixels, per_class, summary
 from mmseg_moe.evaluation.score import Score
 from mmseg_moe.inference.predictor import Predictor
+from mmseg_moe.utils.config import dataset_configs
 
 from .zoo import MODELS
 
 Labelled = list[tuple[str, torch.Tensor]]
 
 
-def validation_images(name: str, data_root: Path) -> Labelled:
+def labelled_images(name: str, data_root: Path, split: str = "val") -> Labelled:
     cfg = load_config(f"zoo/{name.replace('-', '_')}", data_root=data_root / MODELS[name].data)
-    dataset = DATASETS.build(cfg.val_dataloader.dataset)
+    settings = next(dataset_configs(cfg, (split,)))
+    dataset = DATASETS.build({**settings, "pipeline": cfg.val_dataloader.dataset.pipeline})
     samples = (dataset[number]["data_samples"] for number in range(len(dataset)))
     return [(sample.img_path, sample.gt_sem_seg.data[0].byte()) for sample in samples]
 
@@ -67,7 +69,7 @@ def main() -> None:
     init_default_scope("mmseg")
     for name in args.names:
         model = load_model(name, detail=1)
-        images = evenly_spaced(validation_images(name, args.data_root), args.images)
+        images = evenly_spaced(labelled_images(name, args.data_root), args.images)
         full = score(name, model, images, 1.0)
         for share in args.shares:
             print("As good:", is_as_good(full, score(name, model, images, share)))

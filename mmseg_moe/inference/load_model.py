@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from mmengine import ConfigDict, DefaultScope
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmseg.registry import DATASETS, MODELS
+from torch.overrides import TorchFunctionMode
 
 from mmseg_moe.checkpoint import TEST, Checkpoint, load, locate_checkpoint, read_checkpoint
 from mmseg_moe.checkpoint.formats import own_terms
@@ -65,6 +66,17 @@ class ClassPredictor(BasePredictor):
             show(failure, sys.stderr)
         output.write(json.dumps(rankings, indent=1))
         return failures
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Drawing a ViT's weights takes longer than predicting, and the checkpoint replaces them."""
+
+    def __torch_function__(
+        self, function: Callable, types: tuple, args: tuple = (), kwargs: dict | None = None
+    ) -> object:
+        if function is not torch.nn.init.kaiming_uniform_:
+            return function(*args, **(kwargs or {}))
+        return None
 
 
 def _usable_device(name: str | None) -> torch.device:
@@ -130,7 +142,8 @@ def load_model(
         if detail is not None:
             set_detail(parts["model"], detail)
         try:
-            model = revert_sync_batchnorm(MODELS.build(ConfigDict(parts["model"])))
+            with _WithoutRandomWeights():
+                model = revert_sync_batchnorm(MODELS.build(ConfigDict(parts["model"])))
         except (RuntimeError, ImportError, TypeError, KeyError) as error:
             cause = find_cause(error) or first_line(error)
             raise InputError(f"The model of {name} cannot be built here: {cause}") from error
