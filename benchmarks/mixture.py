@@ -110,7 +110,7 @@ class PixelGate(nn.Module):
         super().__init__()
         width = example.features.shape[1] if on_features else 2 * example.predictions.shape[2]
         self.on_features = on_features
-        self.gate = SoftmaxGate(width, 32, 2)
+        self.gate = SoftmaxGate(width, 2)
 
     def forward(self, predictions: Tensor, features: Tensor) -> Tensor:
         weights = self.gate(features if self.on_features else predictions.flatten(1, 2).exp())

@@ -21,7 +21,7 @@ from mmseg_moe.evaluation.score import Score
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.utils.config import dataset_configs
 
-from .zoo import MODELS
+from .zoo import MODELS, ON_VOC
 
 Labelled = list[tuple[str, torch.Tensor]]
 
@@ -59,7 +59,7 @@ def score(name: str, model: Predictor, images: Labelled, share: float, note: str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(MODELS))
+    parser.add_argument("names", nargs="*", default=[name for name in MODELS if name not in ON_VOC])
     parser.add_argument("--data-root", type=Path, required=True)
     parser.add_argument("--shares", type=float, nargs="+", default=SHARES)
     parser.add_argument("--images", type=int, help="take only this many, evenly spaced")

@@ -57,6 +57,10 @@ MODELS = {
 }
 
 
+ON_VOC = ("voc-moe-spnet", "voc-moe-spnet-baseline", "voc-fcn-ahfa", "voc-fcn-ahfa-baseline")
+MODELS.update(dict.fromkeys(ON_VOC, MODELS["voc"]))
+
+
 def label_photos(photos: Path, folder: Path) -> Path:
     if not (folder / "model-labelled.txt").exists():
         teacher = load_model("streets")

@@ -229,7 +229,17 @@ def _research_commands(add: AddCommand) -> None:
     parser.add_argument(
         "sources", nargs="+", metavar="RUN|CONFIG", help="the first is the baseline"
     )
-    parser.add_argument("--out", metavar="FILE.csv", help="the table; a page is written beside it")
+    parser.add_argument("--out", metavar="FILE", help="a .csv, .md or .tex table, and a page")
+    parser.add_argument(
+        "--vary", nargs="+", metavar=("KEY", "VALUE"), help="make a variant for each value"
+    )
+    parser.add_argument(
+        "--rates",
+        nargs="+",
+        type=float,
+        metavar="LR",
+        help="show each variant at its best of these",
+    )
     parser.add_argument("--seeds", type=int, metavar="N", help="runs of each config; by default 1")
     parser.add_argument(
         "--work-dir", metavar="DIR", help="for the runs; by default work_dirs/compare"

@@ -8,24 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine import DictAction
 from torch.utils.flop_counter import FlopCounterMode
 
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.stored_config import stored_config
 from mmseg_moe.evaluation.comparison import (
-    ComparisonFiles,
     Variant,
     read_run,
     require_same_images,
     score_notes,
 )
+from mmseg_moe.evaluation.comparison_files import ComparisonFiles
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.utils import InputError, say_notes, synchronize
-from mmseg_moe.utils.config import find_config
+from mmseg_moe.utils.config import find_config, flatten
 
-from .arguments import running_command
+from .arguments import load_config, running_command
 from .train_variants import train_variants
+
+RATE = "optim_wrapper.optimizer.lr"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ def compare(
     sources: Sequence[str | Path],
     *,
     out: str | Path | None = None,
+    vary: Sequence | None = None,
+    rates: Sequence[float] | None = None,
     seeds: int | None = None,
     work_dir: str | Path | None = None,
     jobs: int | None = None,
@@ -52,7 +57,9 @@ def compare(
 
     Args:
         sources: Work directories, or else configs, which are trained below ``work_dir``.
-        out: The CSV file. The page gets the same name.
+        out: The table. The page gets the same name.
+        vary: A key, and then the values that make the variants of each config.
+        rates: Learning rates to try. Each variant is shown at its best.
         seeds: How many runs each config gets.
         jobs: How many runs share a device at once.
         max_iters, data_root, cfg_options: As for ``train``, and for every config.
@@ -64,7 +71,7 @@ def compare(
     if folders and len(folders) < len(sources):
         others = [str(source) for source in sources if source not in folders]
         raise InputError(f"{others[0]} is not a work directory, as {folders[0]} is")
-    if folders and (seeds or work_dir or jobs or options):
+    if folders and (seeds or work_dir or jobs or options or vary or rates):
         raise InputError("Finished runs take no option but --out")
     if not folders:
         sources = [find_config(source) for source in sources]
@@ -74,17 +81,48 @@ def compare(
 
     with running_command():
         if folders:
-            runs = {name: [Path(folder)] for name, folder in zip(names, folders, strict=True)}
+            variants = [Variant(n, [read_run(f)]) for n, f in zip(names, folders, strict=True)]
         else:
-            configs = dict(zip(names, map(str, sources), strict=True))
-            runs = train_variants(configs, Path(str(work_dir)), seeds, jobs, options)
-        variants = [Variant(name, [*map(read_run, dirs)]) for name, dirs in runs.items()]
+            trials = {n: {**options, "source": s} for n, s in zip(names, sources, strict=True)}
+            trials = _varied(trials, *vary) if vary else trials
+            at_rates = [
+                _varied({name: trial}, RATE, *rates) if rates else {name: trial}
+                for name, trial in trials.items()
+            ]
+            runs = train_variants(at_rates, Path(str(work_dir)), seeds, jobs)
+            variants = [*map(_at_best_rate, runs)]
         require_same_images([run for variant in variants for run in variant.runs])
         for variant in variants:
             _describe_model(variant)
     files.write(variants)
     say_notes(score_notes(variants))
     return Comparison(variants, files.table, files.page.path)
+
+
+def _varied(trials: dict[str, dict], key: str, *values: object) -> dict[str, dict]:
+    """From the options of ``train`` by name, to those with each of a setting's values."""
+    values = tuple(DictAction._parse_iterable(v) if isinstance(v, str) else v for v in values)
+    if len(set(map(str, values))) < max(len(values), 2) or key in ("randomness.seed", "work_dir"):
+        raise InputError(f"Give {key} two or more different values. For seeds, use --seeds.")
+    varied = {}
+    for name, options in trials.items():
+        cfg = load_config(options["source"], cfg_options=options.get("cfg_options"))
+        parent = key.rpartition(".")[0] or key
+        if not any(f"{known}.".startswith(f"{parent}.") for known in flatten(cfg.to_dict())):
+            raise InputError(f"{options['source']} has no {parent} to vary")
+        for value in values:
+            changes = {**options.get("cfg_options", {}), key: value}
+            varied[f"{name} {key.rpartition('.')[2]}={value}"] = {**options, "cfg_options": changes}
+    return varied
+
+
+def _at_best_rate(runs: dict[str, list[Path]]) -> Variant:
+    tried = [Variant(name, [*map(read_run, folders)]) for name, folders in runs.items()]
+    best = max(tried, key=lambda variant: variant.values("mIoU").mean())
+    if len(tried) > 1:
+        scores = ", ".join(f"{v.name.split()[-1]}: {v.values('mIoU').mean():.2f}" for v in tried)
+        best.notes.append(f"{best.name}: These images also chose its rate, from {scores}.")
+    return best
 
 
 def _distinct_names(sources: Sequence[str | Path]) -> list[str]:

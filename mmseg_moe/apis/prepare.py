@@ -1,5 +1,6 @@
 """``prepare``: fetching, unpacking and converting a public data set for the shipped configs."""
 
+import gzip
 import io
 import tarfile
 import zipfile
@@ -21,6 +22,7 @@ from mmseg_moe.utils.files import atomic_write, file_digest, locked, read_text
 
 MAX_FILE_BYTES = 2**26  # no file of these data sets comes near it
 MAX_FILES = 200_000
+JPEG_END = b"\xff\xd9"
 
 
 class Archive(NamedTuple):
@@ -64,11 +66,13 @@ def _entries(path: Path) -> Iterator[tuple[str, bytes]]:
                     with zipped.open(entry) as source:
                         yield entry.filename, source.read(MAX_FILE_BYTES + 1)
     else:
-        with tarfile.open(path, "r|*") as tar:
+        opener = gzip.open if path.suffix == ".tgz" else open
+        with opener(path, "rb") as stream, tarfile.open(fileobj=stream, mode="r|*") as tar:
             for member in tar:
                 content = tar.extractfile(member) if member.isfile() else None
                 if content:
                     yield member.name, content.read(MAX_FILE_BYTES + 1)
+            stream.read(MAX_FILE_BYTES)  # tarfile takes a cut between two files for the end
 
 
 def read_files(path: Path, folder_name: str) -> Iterator[tuple[str, bytes]]:
@@ -80,6 +84,9 @@ def read_files(path: Path, folder_name: str) -> Iterator[tuple[str, bytes]]:
                 raise InputError(f"{path} has an entry that points outside it: {name!r}")
             if count >= MAX_FILES or len(content) > MAX_FILE_BYTES:
                 raise InputError(f"{path} holds more than this data set does, at {name!r}")
+            is_padded = content.endswith(b"\0") and not content.rstrip(b"\0").endswith(JPEG_END)
+            if is_padded and place.suffix in (".jpg", ".png", ".txt") and place.name[0] != ".":
+                raise EOFError(f"{name} ends in zeros, as in a download that is not finished")
             if folder_name in place.parts[:-1]:
                 yield "/".join(place.parts[place.parts.index(folder_name) + 1 :]), content
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
@@ -89,7 +96,7 @@ def read_files(path: Path, folder_name: str) -> Iterator[tuple[str, bytes]]:
 
 
 VOC = Archive(
-    "http://host.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar",
+    "https://thor.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar",
     "4e443f8a2eca6b1dac8a6c57641b67dd40621a49",
 )
 SBD = Archive(
@@ -107,7 +114,9 @@ ADE20K_IMAGES = 22210
 
 
 def _write_new(path: Path, content: bytes) -> None:
-    if not path.exists():
+    """A file that is there stays, unless it is only the start of ``content``."""
+    old = path.read_bytes() if path.exists() else b""
+    if old != content and content.startswith(old.rstrip(b"\0")):
         with atomic_write(path) as stream:
             stream.write(content)
 
@@ -172,6 +181,8 @@ def prepare_voc(root: Path, archives: Path) -> dict[str, int]:
     extra = sorted(labelled.difference(train, val))
     _require_files((root / "JPEGImages" / f"{name}.jpg" for name in extra), sbd)
     _write_new(lists / "aug.txt", "".join(f"{name}\n" for name in extra).encode())
+    if read_text(lists / "aug.txt").split() != extra:
+        raise InputError(f"{lists / 'aug.txt'} lists other images than {sbd}. Move it away.")
     return {"training": len(train) + len(extra), "validation": len(val)}
 
 

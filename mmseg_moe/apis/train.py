@@ -18,7 +18,12 @@ from mmseg_moe.autoconfig.more_data import folder_dataset, join_classes
 from mmseg_moe.autoconfig.new_model import DEFAULT_MINUTES, setup_new_model
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.checkpoint.locate import best_checkpoints, locate_checkpoint, run_checkpoints
-from mmseg_moe.checkpoint.stored_config import safe_inference_config, stored_config
+from mmseg_moe.checkpoint.stored_config import (
+    inference_config,
+    own_modules,
+    safe_inference_config,
+    stored_config,
+)
 from mmseg_moe.datasets.analysis.groups import FOLDS, in_fewer_than_two
 from mmseg_moe.datasets.bands import odd_images
 from mmseg_moe.datasets.class_mapping import ClassMap, map_classes
@@ -58,12 +63,14 @@ class TrainResult:
             if the config saves none.
         score: That checkpoint's, with its interval and its caveats.
         report: The HTML report, if the run wrote one.
+        config: The file that loading needs too, if the model has types of the user's own.
     """
 
     work_dir: Path
     model: Path | None
     score: Score
     report: Path | None
+    config: str | None = None
 
     @property
     def scores(self) -> dict[str, float]:
@@ -216,7 +223,7 @@ def _model_spec(args: RunArgs) -> ModelSpec:
     if args.fine_tune:
         stored = stored_config(read_checkpoint(args.fine_tune))
         if "decode_head" in stored.get("model", {}):
-            return spec_of(safe_inference_config(stored, args.fine_tune)["model"]) or default_spec()
+            return spec_of(safe_inference_config(stored, args.fine_tune)["model"])
     return default_spec()
 
 
@@ -289,4 +296,5 @@ def result_of(runner: Runner) -> TrainResult:
     if not (best_checkpoints(work_dir) or run_checkpoints(work_dir)):
         return TrainResult(work_dir, None, state.score or Score.absent(), state.report)
     score = state.score or Score.from_meta(read_checkpoint(work_dir).meta)
-    return TrainResult(work_dir, locate_checkpoint(work_dir), score, state.report)
+    config = runner.cfg.filename if own_modules(inference_config(runner.cfg.to_dict())) else None
+    return TrainResult(work_dir, locate_checkpoint(work_dir), score, state.report, config)

@@ -6,6 +6,7 @@ import queue
 import re
 import subprocess
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -13,21 +14,25 @@ from pathlib import Path
 
 import torch
 from mmengine import Config
+from mmengine.registry import DefaultScope
+from mmseg.registry import DATASETS
 
 from mmseg_moe.checkpoint import config_to_json, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import config_from_json
 from mmseg_moe.engine.hooks.stages import END_OF_STAGE_ONE, first_step_of_stage_two
 from mmseg_moe.engine.resolve import is_cross_validated
-from mmseg_moe.utils.config import as_list, differences
+from mmseg_moe.utils import building_from_config, cached_map, file_digest, file_stamp, text_digest
+from mmseg_moe.utils.config import as_list, dataset_configs, differences
 from mmseg_moe.utils.console import Progress, say
 from mmseg_moe.utils.errors import InputError
 from mmseg_moe.utils.files import atomic_write, read_text
 from mmseg_moe.utils.machine import CORES_VARIABLE, available_cores
 
-from .arguments import load_config
+from .arguments import configure, make_args
 
 # Gates and expert terms are held still in stage 1, and so make no difference to it.
-_GATE = re.compile(r"model\.decode_head\.(gate|gate_channels|adaptive)")
+_GATE = re.compile(r"model\.decode_head\.(gate(\..*)?|gate_channels|adaptive)")
+_STAGE_TWO_LOSSES = ("MixtureOfExpertsLoss", "LoadBalancingLoss")
 _INCIDENTAL = re.compile(r"(data_root|num_workers|work_dir|log_level)$")
 _STAGE_TWO_ONLY = re.compile(r"param_scheduler\.restart_factor|work_dir|(test|tta)_.*")
 
@@ -36,7 +41,7 @@ def _without_expert_terms(cfg: Config) -> dict:
     settings = copy.deepcopy(cfg.to_dict())
     head = settings["model"].get("decode_head", {})
     losses = as_list(head.get("loss_decode")) or [{"type": "UpsampleCrossEntropyLoss"}]
-    head["loss_decode"] = [loss for loss in losses if loss["type"] != "MixtureOfExpertsLoss"]
+    head["loss_decode"] = [loss for loss in losses if loss["type"] not in _STAGE_TWO_LOSSES]
     return settings
 
 
@@ -116,50 +121,91 @@ def _train_all(runs: list[_Run], devices: list[str]) -> None:
         raise InputError(f"{failures[0]}\nThe same command goes on from there.")
 
 
+def _code_digests(cfg: Config) -> dict[str, str]:
+    """Of the user's modules that the config imports, and of those that they mention."""
+    digests = {}
+    names = (cfg.get("custom_imports") or {}).get("imports") or []
+    pending = [names] if isinstance(names, str) else list(names)
+    while pending:
+        name = pending.pop()
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
+        is_library = "site-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
+        is_new = name not in digests and not name.startswith(("mmseg_moe", "__main__"))
+        if file.endswith(".py") and is_new and not is_library:
+            digests[name] = file_digest(file)
+            words = re.findall(r"\w+", Path(file).read_text("utf-8", "replace"))
+            pending += [other for other in list(sys.modules) if other.split(".")[-1] in words]
+    return {f"version of the module {name}": digest for name, digest in digests.items()}
+
+
+@building_from_config()
+def _data_digest(cfg: Config) -> str:
+    files = []
+    for settings in dataset_configs(cfg, ("train", "val")):
+        dataset = DATASETS.build({**settings, "pipeline": []})
+        for item in map(dataset.get_data_info, range(len(dataset))):
+            files += filter(None, [item.get("img_path"), item.get("seg_map_path")])
+    return text_digest(list(cached_map(file_digest, files, file_stamp)))
+
+
 def _record_settings(cfg: Config, folder: Path) -> None:
-    """A finished run would be shown under settings that it never had, so a change is refused."""
+    """A finished run would be shown for what it never had, so a change is refused."""
     path = folder / "settings.json"
+    digests = {**_code_digests(cfg), "version of the images or labels": _data_digest(cfg)}
     if path.exists() and any(map(run_checkpoints, folder.glob("seed_*"))):
         before = config_from_json(read_text(path))
+        known = before.pop("digests", {})
         now = config_from_json(config_to_json(cfg))
         changed = [key for key in differences(before, now) if not _INCIDENTAL.search(key)]
+        changed += [key for key, digest in digests.items() if known.get(key, digest) != digest]
         if changed:
             raise InputError(
                 f"The runs in {folder} had another {changed[0]}. Remove that folder, or choose "
                 "another --work-dir."
             )
     with atomic_write(path) as stream:
-        stream.write(config_to_json(cfg).encode())
+        stream.write(config_to_json({**cfg.to_dict(), "digests": digests}).encode())
+
+
+def _folder_name(name: str) -> str:
+    """A varied value may hold any character."""
+    config, _, value = name.partition("=")
+    plain = re.sub(r"[^\w.+= -]", "_", value)[:100]
+    return name if plain == value else f"{config}={plain}-{text_digest(value)[:8]}"
 
 
 def train_variants(
-    configs: dict[str, str], work_dir: Path, seeds: int | None, jobs: int | None, options: dict
-) -> dict[str, list[Path]]:
-    """Train or resume each of the named configs, and return the work directories of each.
+    variants: list[dict[str, dict]], work_dir: Path, seeds: int | None, jobs: int | None
+) -> list[dict[str, list[Path]]]:
+    """Train or resume each, and return the work directories of its seeds, in the same layout.
 
-    Variants of the first config start from its stage 1, and so end after as many steps.
+    Variants of the first start from its stage 1, and so end after as many steps.
+
+    Args:
+        variants: For each, the options of ``train`` at each of its learning rates, by name.
     """
     if min(1 if seeds is None else seeds, 1 if jobs is None else jobs) < 1:
         raise InputError("--seeds and --jobs must be 1 or more")
-    loaded = {name: load_config(config, **options) for name, config in configs.items()}
+    trials = {name: options for variant in variants for name, options in variant.items()}
+    loaded = {name: configure(make_args(**options)) for name, options in trials.items()}
     for name, cfg in loaded.items():
         if "decode_head" not in cfg.model or not cfg.get("val_dataloader"):
             raise InputError(f"compare takes segmentors with validation data, and {name} is none")
-    for name, cfg in loaded.items():
-        _record_settings(cfg, work_dir / name)
-    first = next(iter(loaded))
-    runs: dict[str, list[_Run]] = {name: [] for name in configs}
-    for name, config in configs.items():
-        is_variant = name != first and shares_stage_one(loaded[first], loaded[name])
-        if is_variant:
+        with DefaultScope.overwrite_default_scope("mmseg"):
+            _record_settings(cfg, work_dir / _folder_name(name))
+    runs: dict[str, list[_Run]] = {}
+    for name, options in trials.items():
+        firsts = [] if name in variants[0] else variants[0]
+        first = next((n for n in firsts if shares_stage_one(loaded[n], loaded[name])), None)
+        if first:
             say(f"{name} starts from stage 1 of {first}")
         for seed in range(seeds or 1):
-            folder = work_dir / name / f"seed_{seed}"
-            settings = {**options, "source": config, "work_dir": folder, "resume": True}
+            folder = work_dir / _folder_name(name) / f"seed_{seed}"
+            settings = {**options, "work_dir": folder, "resume": True}
             settings["cfg_options"] = {**options.get("cfg_options", {}), "randomness.seed": seed}
-            baseline = runs[first][seed] if is_variant else None
+            baseline = runs[first][seed] if first else None
             if baseline:
                 settings["stage_two_from"] = baseline.work_dir
-            runs[name].append(_Run(folder, settings, baseline))
+            runs.setdefault(name, []).append(_Run(folder, settings, baseline))
     _train_all([run for seeded in runs.values() for run in seeded], _devices(jobs or 1))
-    return {name: [run.work_dir for run in seeded] for name, seeded in runs.items()}
+    return [{name: [run.work_dir for run in runs[name]] for name in names} for names in variants]

@@ -11,8 +11,9 @@ from mmseg_moe.models.backbones.dinov2 import ARCHS, resolve
 from mmseg_moe.models.segmentors.router import has_dinov2
 from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.utils import InputError
-from mmseg_moe.utils.config import find_typed_dicts
+from mmseg_moe.utils.config import find_typed_dicts, read_config
 
+ARCHITECTURE = ("backbone", "neck", "decode_head")
 DINOV2_BASE_BYTES = 10e9  # to tune it on eight 392² crops
 
 
@@ -82,20 +83,20 @@ def spec_named(name: str) -> ModelSpec:
     return _dinov2(*resolve(name))
 
 
-def spec_of(model: dict) -> ModelSpec | None:
+def spec_of(model: dict) -> ModelSpec:
     """That of a stored model, once vetted, to fine-tune it."""
-    backbone = model["backbone"]
-    head = model["decode_head"]
+    parts = copy.deepcopy({key: model[key] for key in ARCHITECTURE if model.get(key)})
+    head = parts["decode_head"]
     if head["type"] == "ExtendedHead":
         raise InputError("A model that `extend` grew cannot be fine-tuned. Extend it again.")
-    if has_dinov2(backbone):
-        parts = copy.deepcopy({"backbone": backbone, "decode_head": head})
-        for part in find_typed_dicts(parts):
-            part.pop("tuned_blocks", None)  # the plan decides that afresh
-        base = SPECS["mixture"] if head["type"] == "UnlikeExpertsHead" else DINOV2
-        changes = {key: {"_delete_": True, **part} for key, part in parts.items()}
-        return replace(base, model=changes, stored=True)
-    by_stages = {4: "r18", 3: "r18-fast", 2: "tiny"}
-    if backbone.get("type") == "ResNet" and backbone.get("num_stages", 4) in by_stages:
-        return SPECS[by_stages[backbone.get("num_stages", 4)]]
-    return None
+    for part in find_typed_dicts(parts):
+        part.pop("tuned_blocks", None)  # the plan decides that afresh
+    if has_dinov2(model):
+        spec = SPECS["mixture"] if head["type"] == "UnlikeExpertsHead" else DINOV2
+    else:
+        spec = SPECS[{3: "r18-fast", 2: "tiny"}.get(model["backbone"].get("num_stages"), "r18")]
+    usual = read_config(spec.base).model.decode_head
+    if usual.type == head["type"]:  # a stored model has no losses
+        head["loss_decode"] = usual.to_dict().get("loss_decode")
+    changes = {key: {"_delete_": True, **part} for key, part in parts.items()}
+    return replace(spec, model=changes, stored=True)

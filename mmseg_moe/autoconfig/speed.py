@@ -88,7 +88,7 @@ def _recall_noise(networks: list[PublishedViT], images: Tensor, dtype: torch.dty
     grid = [-(-side // PATCH) for side in images.shape[2:]]
     for network in networks:
         width = len(network.blocks) * network.layernorm.weight.numel()
-        stored = torch.randn(len(images), *grid, width, dtype=dtype)
+        stored = torch.randn(len(images), *grid, width, dtype=dtype, device=images.device)
         network.recall = lambda _, stored=stored: stored  # type: ignore[misc]
 
 

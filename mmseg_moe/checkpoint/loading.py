@@ -77,7 +77,7 @@ class LoadPolicy:
         optional: Parts that keep their initial weights if the source lacks them.
         fresh: Parts that keep them whatever the source has.
         widened: Parts that may have grown. What is new comes last, and starts at zero.
-        moved: The start of a key, and what it becomes. ``None`` drops it.
+        moved: The start of some keys, and what it becomes.
     """
 
     same_classes: bool = True
@@ -85,7 +85,7 @@ class LoadPolicy:
     optional: tuple[Role, ...] = ()
     fresh: tuple[Role, ...] = ()
     widened: tuple[Role, ...] = ()
-    moved: tuple[tuple[str, str | None], ...] = ()
+    moved: tuple[str, str] = ("", "")
 
 
 TEST = RESUME = LoadPolicy()
@@ -98,13 +98,8 @@ GROW = LoadPolicy(
     same_classes=False,
     same_settings=False,
     optional=(Role.EXPERT,),
-    moved=(("decode_head.", "decode_head.base."), ("auxiliary_head.", None)),
+    moved=("decode_head.", "decode_head.base."),
 )
-
-
-def _moved(key: str, policy: LoadPolicy) -> str | None:
-    old, new = next((pair for pair in policy.moved if key.startswith(pair[0])), ("", ""))
-    return None if new is None else new + key.removeprefix(old)
 
 
 def _keys(model: nn.Module, roles: Sequence[Role]) -> set[str]:
@@ -139,12 +134,16 @@ def fitted_state(
     """
     own = model.state_dict()
     fresh = _keys(model, policy.fresh)
-    renamed = {_moved(key, policy): tensor for key, tensor in checkpoint.state.items()}
-    found = {key: tensor for key, tensor in renamed.items() if key and key not in fresh}
+    old, new = policy.moved
+    renamed = {re.sub(f"^{old}", new, key): tensor for key, tensor in checkpoint.state.items()}
+    found = {key: tensor for key, tensor in renamed.items() if key not in fresh}
     for key in _keys(model, policy.widened).intersection(found):
         found[key] = _widen(found[key], own[key])
     spared = fresh | _keys(model, policy.optional)
     spared.update(key for key in own if key.endswith(("num_batches_tracked", STORED_SHARE)))
+    if not policy.same_classes:  # only training has a use for an auxiliary head
+        spared.update(key for key in own if key.startswith("auxiliary_head."))
+        found = {k: t for k, t in found.items() if k in own or not k.startswith("auxiliary_head.")}
     if STORED_SHARE not in own:  # a router is chosen at test time
         found.pop(STORED_SHARE, None)
     faults = {

@@ -13,7 +13,7 @@ from mmengine import Config, Registry
 from mmseg import registry
 
 from mmseg_moe.utils import InputError
-from mmseg_moe.utils.config import dataset_configs
+from mmseg_moe.utils.config import dataset_configs, find_typed_dicts
 
 from .formats import Checkpoint, plain_data
 
@@ -21,6 +21,8 @@ _TUPLE = "__tuple__"
 # Each makes some registered type read a file, import a module or evaluate a string.
 _UNSAFE_KEYS = ("_scope_", "backend_args", "file_client_args", "superclasses")
 _UNSAFE_TYPES = ("Albu", "TorchVisionWrapper", "CLIPTextEncoder", "VPD")
+_REGISTRIES = (registry.MODELS, registry.TRANSFORMS)
+_INSTALLED = ("mmseg_moe", "mmseg", "mmcv", "mmengine", "torch")
 _TRAINING_KEYS = ("init_cfg", "pretrained", "source", "loss_decode", "sampler", "batch_augments")
 
 
@@ -109,3 +111,11 @@ def safe_inference_config(config: dict, source: str) -> dict:
     _vet(parts["model"], registry.MODELS, source)
     _vet(parts["test_pipeline"], registry.TRANSFORMS, source)
     return parts
+
+
+def own_modules(parts: dict) -> list[str]:
+    """Return the user's modules that register the types of an ``inference_config``."""
+    names = [part["type"] for part in find_typed_dicts(parts)]
+    kinds = (known.module_dict.get(name) for name in names for known in _REGISTRIES)
+    modules = {kind.__module__ for kind in kinds if kind}
+    return sorted(name for name in modules if name.split(".")[0] not in _INSTALLED)

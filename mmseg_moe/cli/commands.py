@@ -21,6 +21,7 @@ from mmseg_moe.datasets.mask_values import format_value
 from mmseg_moe.datasets.problems import grouped
 from mmseg_moe.deploy.publish import publish as publish_model
 from mmseg_moe.evaluation import comparison
+from mmseg_moe.evaluation.comparison_files import as_text
 from mmseg_moe.evaluation.score import describe_figures
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.models.classifiers.hierarchy import cluster_confusions, split_by_ancestor
@@ -66,7 +67,8 @@ def _show_result(result: TrainResult) -> None:
     rows.append(("Model", str(result.model)))
     if result.report:
         rows.append(("Report", str(result.report)))
-    rows.append(("Next", command("predict", result.work_dir, "PHOTOS", "--out", "out")))
+    config = ["--config", result.config] if result.config else []
+    rows.append(("Next", command("predict", result.work_dir, "PHOTOS", "--out", "out", *config)))
     say("")
     say_table(rows)
 
@@ -131,7 +133,7 @@ def compare(args: Namespace) -> None:
     for make_rows in (comparison.class_rows, comparison.setting_rows, comparison.summary_rows):
         rows = make_rows(result.variants)
         if rows:
-            say(comparison.as_text(rows))
+            say(as_text(rows))
     say_table([("Table", str(result.table)), ("Page", str(result.page))])
 
 

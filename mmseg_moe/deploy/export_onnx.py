@@ -77,7 +77,9 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
     around = spec, windows, model.align_corners, model.out_channels, sides
     graph = wrap_with_preprocessing(inner.graph, *around)
     result = with_graph(inner, graph)
-    settings = {**predictor.config["model"], "test_cfg": dict(model.test_cfg)}
+    # The graph stands for the network, so that loading needs none of the user's own types.
+    settings = {"type": "LeanEncoderDecoder", "decode_head": {}, "test_cfg": dict(model.test_cfg)}
+    settings["data_preprocessor"] = predictor.config["model"]["data_preprocessor"]
     description: dict = {"config": config_to_json({**predictor.config, "model": settings})}
     description.update(align_corners=model.align_corners, out_channels=model.out_channels)
     description.update(threshold=model.decode_head.threshold, size=size and list(size))

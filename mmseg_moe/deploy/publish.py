@@ -10,27 +10,23 @@ import jinja2
 from mmseg_moe.checkpoint import config_to_json, read_checkpoint, write_safetensors
 from mmseg_moe.checkpoint.formats import broken_keys, state_digest
 from mmseg_moe.checkpoint.locate import PUBLISHED_NAME
-from mmseg_moe.checkpoint.stored_config import config_from_json
+from mmseg_moe.checkpoint.stored_config import config_from_json, own_modules
 from mmseg_moe.evaluation.score import Score
 from mmseg_moe.inference.predictor import BasePredictor
 from mmseg_moe.models.backbones.dinov2 import ARCHS, PINNED, UNUSED_KEYS, PublishedViT
 from mmseg_moe.models.segmentors.router import has_dinov2
 from mmseg_moe.utils import InputError, Output
 from mmseg_moe.utils.config import find_typed_dicts, source_of
+from mmseg_moe.utils.escaping import as_markdown
 
 PARTS = "decode_head", "backbone"
-
-
-def _text(value: object) -> str:
-    """Users' words, which Markdown must not act on."""
-    return re.sub(r"([\\`*\[\]<>|#&~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))
 
 
 def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | None) -> str:
     name = path.resolve().parent.name if path.name == PUBLISHED_NAME else path.name
     model = predictor.config["model"]
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-    environment.filters.update(text=_text, shell=shlex.quote, python=repr)
+    environment.filters.update(text=as_markdown, shell=shlex.quote, python=repr)
     template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text("utf-8"))
     return template.render(
         name=name,
@@ -41,6 +37,8 @@ def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | N
         score=Score.from_meta(meta),
         meta=meta,
         config=config,
+        modules=own_modules(predictor.config),
+        config_path=str(Path(name, config or "")) if path.name == PUBLISHED_NAME else config,
     )
 
 
@@ -83,7 +81,7 @@ def mmseg_config(parts: dict) -> dict:
     pipeline = [{"type": "LoadSceneBands" if bands else "LoadSceneImage"}, *steps]
     first = next((s for s in parts["test_pipeline"] if s["type"] == "LoadImageFromFile"), None)
     return {
-        "custom_imports": {"imports": ["mmseg_moe"]},
+        "custom_imports": {"imports": ["mmseg_moe", *own_modules(parts)]},
         "default_scope": "mmseg",
         "model": {key: value for key, value in parts["model"].items() if key != "keep_logits"},
         "test_pipeline": pipeline,

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
+from mmengine.dist import get_world_size
 from torch import Tensor
 
 from mmseg_moe.utils import available_cores
@@ -65,7 +66,10 @@ def default_workers(training: bool) -> int:
         return 0
     workers = min(available_cores() - 1, MAX_TRAINING_WORKERS if training else MAX_SCORING_WORKERS)
     if os.path.isdir("/dev/shm"):
-        workers = min(workers, shutil.disk_usage("/dev/shm").free // SHARED_BYTES_PER_WORKER)
+        # A machine's processes share it. Only torchrun says how many those are.
+        processes = int(os.environ.get("LOCAL_WORLD_SIZE") or min(get_world_size(), 8))
+        share = shutil.disk_usage("/dev/shm").free // processes
+        workers = min(workers, share // SHARED_BYTES_PER_WORKER)
     return workers
 
 

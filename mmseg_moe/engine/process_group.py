@@ -33,6 +33,8 @@ RANK_VARIABLES = {
     "mpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
 }
 STARTED_BY = {"pytorch": "tools/dist_train.sh or torchrun", "slurm": "srun", "mpi": "mpirun"}
+# With any of these, Slurm shows each task only its own card.
+OWN_GPU_VARIABLES = ("SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND")
 GRACE_SECONDS = 3  # for a process that is ending anyway to give its own reason
 
 
@@ -103,6 +105,8 @@ def start_processes(launcher: str, dist_cfg: dict | None = None) -> None:
     dist_cfg = {"timeout": TIMEOUT_SECONDS, **(dist_cfg or {})}
     _set_torch_variables(launcher, dist_cfg.pop("port", None))
     gpus = torch.cuda.device_count()
+    if gpus == 1 and any(map(os.environ.get, OWN_GPU_VARIABLES)):
+        os.environ["LOCAL_RANK"] = "0"
     if device == "cuda" and int(os.environ["LOCAL_RANK"]) >= gpus:
         raise InputError(
             f"This machine has more processes than its {gpus} GPU(s). Start {gpus} on it."

@@ -76,6 +76,14 @@ def _add_evaluators(cfg: Config) -> list[str]:
     return changes
 
 
+def _let_epochs_end(cfg: Config) -> list[str]:
+    sampler = (cfg.get("train_dataloader") or {}).get("sampler") or {}
+    if (cfg.get("train_cfg") or {}).get("max_epochs") and "InfiniteSampler" in str(sampler):
+        sampler["type"] = "DefaultSampler"
+        return ["InfiniteSampler -> DefaultSampler, since an epoch would never end"]
+    return []
+
+
 def has_blind_experts(cfg: Config) -> bool:
     """Whether training keeps each fold expert blind: they share nothing that learns."""
     model = cfg.model
@@ -156,7 +164,7 @@ def resolve(
     settle_model_config(cfg, MODELS)
     total_batch, batch_changes = _share_batch(cfg, args.get("options", {}), processes)
     changes = [*_add_evaluators(cfg), *_use_safe_parts(cfg), *_bound_scoring(cfg), *batch_changes]
-    changes += _keep_scoring_blind(cfg)
+    changes += _keep_scoring_blind(cfg) + _let_epochs_end(cfg)
     if earlier is None and cfg.get("resume"):
         earlier = find_resume_state(Path(cfg.work_dir))
     if earlier:

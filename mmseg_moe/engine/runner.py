@@ -18,6 +18,8 @@ from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
 from mmseg.registry import DATASETS, RUNNERS
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from mmseg_moe.checkpoint import RESUME, TEST, Checkpoint, LoadPolicy, load, read_checkpoint
@@ -36,6 +38,7 @@ from .hooks.checkpoint import write_checkpoint
 from .hooks.interrupt import saving_on_signals
 from .loader_defaults import with_loader_defaults
 from .loops.resumable_loop import loop_notes
+from .optimizers.fast_optim_wrapper import precision_of
 from .process_group import on_first_rank, wrap_for_cpu
 from .records import RunRecords
 from .resolve import STARTS, resolve
@@ -51,6 +54,8 @@ _MMENGINE_NOISE = re.compile(
 
 
 def _worth_showing(record: logging.LogRecord) -> bool:
+    if record.module == "early_stopping_hook":  # it says why the run ends
+        return True
     return record.levelno >= logging.WARNING and not _MMENGINE_NOISE.search(record.getMessage())
 
 
@@ -245,7 +250,17 @@ class SafeRunner(Runner):
             choose = self.records.select_for_test
         return self._scoring_loop(partial(super().build_test_loop, loop), "test", choose)
 
-    build_optim_wrapper = building_from_config()(Runner.build_optim_wrapper)
+    @building_from_config()
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        try:
+            return super().build_optim_wrapper(optim_wrapper)
+        except NotImplementedError as error:
+            raise InputError(
+                "MMSeg's layer-wise decay knows only ConvNeXt, BEiT and MAE. Drop the constructor, "
+                "and give each block its rate in paramwise_cfg. For DINOv2: "
+                "custom_keys={f'.layer.{n}.': dict(lr_mult=0.9 ** (12 - n)) for n in range(12)}"
+            ) from error
+
     build_param_scheduler = building_from_config()(Runner.build_param_scheduler)
 
     @staticmethod
@@ -258,7 +273,11 @@ class SafeRunner(Runner):
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if self.distributed and get_device() == "cpu":
             return wrap_for_cpu(model, self.cfg.get("find_unused_parameters", False))
-        return super().wrap_model(model_wrapper_cfg, model)
+        wrapped = super().wrap_model(model_wrapper_cfg, model)
+        in_bf16 = get_device() == "cuda" and precision_of(self.cfg, "cuda") == "bf16"
+        if isinstance(wrapped, DistributedDataParallel) and in_bf16:
+            wrapped.register_comm_hook(None, bf16_compress_hook)  # half of the traffic
+        return wrapped
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         # Loggers, visualisers and hubs are singletons by name: a second run in one process

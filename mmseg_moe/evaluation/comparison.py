@@ -1,8 +1,5 @@
-"""Several finished runs side by side: reading them, their tables, and the CSV file and the page."""
+"""Several finished runs side by side: reading them, and the rows of their tables."""
 
-import csv
-import hashlib
-import io
 import json
 import os
 import re
@@ -14,15 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from prettytable import PrettyTable
 
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.utils import InputError, Output, atomic_write, file_digest, read_text, some
+from mmseg_moe.utils import InputError, read_text, some
 from mmseg_moe.utils.config import dataset_configs, flatten
-from mmseg_moe.utils.files import as_cell
 
 from .pixel_counts import mean_iou
-from .report.page import render
 from .score import Score, interval_around, resampled_mean_iou, sum_by_group
 
 
@@ -126,6 +120,7 @@ class Variant:
     runs: list[FinishedRun]
     config: dict = field(default_factory=dict)
     cost: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     def values(self, metric: str) -> np.ndarray:
         return np.array([run.score.figures.get(metric) for run in self.runs], float)
@@ -191,7 +186,7 @@ def score_notes(variants: Sequence[Variant]) -> list[str]:
     """Return what each variant's score says of itself."""
     scores = [(variant.name, run.score) for variant in variants for run in variant.runs]
     notes = [f"{name}: {text}" for name, score in scores for text in score.sentences()]
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys(notes + [note for variant in variants for note in variant.notes]))
 
 
 def summary_rows(variants: Sequence[Variant]) -> list[Row]:
@@ -242,84 +237,3 @@ def setting_rows(variants: Sequence[Variant]) -> list[Row]:
                 row[variant.name] = _shortened(str(flat.get(key, "")))
             rows.append(row)
     return rows
-
-
-def cell_text(column: str, value: str | float | None) -> str:
-    if isinstance(value, float):
-        is_signed = column in ("difference", "difference low", "difference high")
-        return format(value, "+.2f" if is_signed else ".2f")
-    if value is None:
-        return "no score" if column == "mIoU" else ""
-    return str(value)
-
-
-def as_text(rows: list[Row]) -> str:
-    table = PrettyTable(list(rows[0]), align="r")
-    table.align[table.field_names[0]] = "l"
-    table.add_rows([[cell_text(*cell) for cell in row.items()] for row in rows])
-    return str(table)
-
-
-class ComparisonFiles:
-    """A CSV file has no place for a stamp, so the page holds its digest."""
-
-    def __init__(self, path: Path) -> None:
-        if path.suffix.lower() != ".csv":
-            raise InputError(f"--out must end in .csv, got {path}")
-        self.table = path
-        self.page = Output(path.with_suffix(".html"), "comparison").require_free()
-        self._require_table_free()
-
-    def _require_table_free(self) -> None:
-        page = self.page.path.read_text("utf-8") if self.page.path.exists() else ""
-        if not (self.table.is_file() and file_digest(self.table) in page):
-            Output(self.table).require_free()
-
-    def write(self, variants: Sequence[Variant]) -> None:
-        content = _csv_text(variants).encode("utf-8-sig", "backslashreplace")
-        tables = {
-            "Scores": summary_rows(variants),
-            "IoU by class": class_rows(variants),
-            "Settings that differ": setting_rows(variants),
-        }
-        score = max((variant.runs[0].score for variant in variants), key=lambda score: score.count)
-        page = render(
-            "comparison.html",
-            stamp=self.page.stamp,
-            title="Comparison",
-            table_digest=hashlib.sha256(content).hexdigest(),
-            score=score,
-            notes=score_notes(variants),
-            tables=tables,
-            cell_text=cell_text,
-            examples=_side_by_side(variants),
-        )
-        self._require_table_free()
-        self.page.write(page)
-        with atomic_write(self.table) as stream:
-            stream.write(content)
-
-
-def _csv_text(variants: Sequence[Variant]) -> str:
-    rows = summary_rows(variants)
-    for row, variant in zip(rows, variants, strict=True):
-        row.update({f"IoU {own['IoU']}": own[variant.name] for own in class_rows(variants)})
-        row.update({str(own["setting"]): own[variant.name] for own in setting_rows(variants)})
-        row["notes"] = " ".join(variant.runs[0].score.sentences())
-    text = io.StringIO()
-    lines: list[list] = [list(rows[0]), *(list(row.values()) for row in rows)]
-    csv.writer(text).writerows([map(as_cell, line) for line in lines])
-    return text.getvalue()
-
-
-def _side_by_side(variants: Sequence[Variant]) -> list[dict]:
-    """Each example's image and labels, and then the prediction of each variant's first run."""
-    by_image = [{e["sha256"]: e for e in variant.runs[0].examples} for variant in variants]
-    examples = []
-    for key, first in by_image[0].items():
-        if all(key in own for own in by_image):
-            pictures = [("Image", first["image"]), ("Labels", first["labels"])]
-            for variant, own in zip(variants, by_image, strict=True):
-                pictures.append((variant.name, own[key]["prediction"]))
-            examples.append({"name": first["name"], "pictures": pictures})
-    return examples

@@ -12,7 +12,8 @@ import cv2
 import numpy as np
 
 from mmseg_moe.datasets.io.masks import count_codes
-from mmseg_moe.utils.files import as_cell, atomic_path
+from mmseg_moe.utils.escaping import as_cell
+from mmseg_moe.utils.files import atomic_path
 
 from .predictor import Prediction
 

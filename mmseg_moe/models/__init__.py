@@ -12,5 +12,5 @@ from .decode_heads import (
     MoESPPlusHead,
     UnlikeExpertsHead,
 )
-from .losses import MixtureOfExpertsLoss, UpsampleCrossEntropyLoss
+from .losses import LoadBalancingLoss, MixtureOfExpertsLoss, UpsampleCrossEntropyLoss
 from .segmentors import LeanEncoderDecoder, LeanTTAModel, UncertaintyRouter

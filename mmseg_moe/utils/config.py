@@ -107,6 +107,8 @@ def read_config(name: str | Path) -> Config:
         cfg = Config.fromfile(str(path))
     except Exception as error:  # a config is a program
         cause = f"{type(error).__name__}: {first_line(error.__cause__ or error)}"
+        if "custom modules" in str(error):
+            cause += ". Add the folder that holds that module to the path in PYTHONPATH"
         if "pkg_resources" in cause:
             cause = (
                 "a `package::` base needs pkg_resources. Give the base's path, "

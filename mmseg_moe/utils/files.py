@@ -105,10 +105,3 @@ def locked(folder: str | Path) -> Iterator[None]:
             yield
         finally:
             _held.remove(folder)
-
-
-def as_cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value

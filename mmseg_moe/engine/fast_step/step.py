@@ -12,6 +12,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from mmengine.dist import get_rank
 from mmengine.logging import print_log
 from mmengine.optim import OptimWrapper
 from mmengine.structures import PixelData
@@ -19,7 +20,9 @@ from mmseg.models import EncoderDecoder, SegDataPreProcessor
 from mmseg.structures import SegDataSample
 from torch import Tensor, distributed, nn
 
+from mmseg_moe.engine.optimizers import FastOptimWrapper
 from mmseg_moe.models.segmentors.lean_encoder_decoder import fused_losses
+from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.utils import first_line, synchronize
 
 from .check import StepResult, leaving_no_trace, require_same_step, with_rounding_noise
@@ -120,15 +123,25 @@ class GradientSum:
         torch._foreach_add_(views, list(gradients.values()), alpha=scale / self._processes)
         self._reached.update(gradients)
 
-    def give_to_parameters(self) -> None:
+    def give_to_parameters(self, in_bf16: bool) -> None:
         if self._processes > 1:
-            distributed.all_reduce(self._flat)
+            sent = self._flat.bfloat16() if in_bf16 else self._flat
+            distributed.all_reduce(sent)
+            self._flat.copy_(sent)
         for name in self._reached:
             self._parameters[name].grad = self._views[name]
 
     def clear(self) -> None:
         self._flat.zero_()
         self._reached.clear()
+
+
+def _warn(message: str) -> None:
+    """mmengine shows only the errors of ranks after the first, though all wait for the slowest."""
+    if get_rank():
+        print_log(f"Rank {get_rank()}: {message}", "current", logging.ERROR)
+    else:
+        print_log(message, "current", logging.WARNING)
 
 
 def _part_of(batch: dict, start: int, count: int) -> dict:
@@ -236,8 +249,7 @@ class FastStep:
             return False
         self.part_size = sizes[-1]
         self.release()
-        message = f"The GPU ran out of memory, so a batch now runs in parts of {self.part_size}."
-        print_log(message, "current", logging.WARNING)
+        _warn(f"The GPU ran out of memory, so a batch now runs in parts of {self.part_size}.")
         return True
 
     def prepare(self, batch: dict, compile_blocks: bool) -> None:
@@ -273,8 +285,7 @@ class FastStep:
                 self._capture_and_check(part)
         except CannotCapture as reason:
             self._uses_graph = False
-            message = f"The run goes on without a CUDA graph, because {reason}."
-            print_log(message, "current", logging.WARNING)
+            _warn(f"The run goes on without a CUDA graph, because {reason}.")
 
     def _run_part(self, part: dict) -> StepResult:
         if self._uses_graph and len(part["inputs"]) == self.part_size:
@@ -294,7 +305,10 @@ class FastStep:
 
     def _update_weights(self, logged: dict[str, Tensor]) -> None:
         wrapper = self.optim_wrapper
-        self._sum.give_to_parameters()
+        device = self.model.data_preprocessor.device.type
+        self._sum.give_to_parameters(
+            isinstance(wrapper, FastOptimWrapper) and supports_bf16(device)
+        )
         # The wrapper would clip too, but it waits for the GPU to log the norm.
         clipping = wrapper.clip_grad_kwargs
         if clipping:

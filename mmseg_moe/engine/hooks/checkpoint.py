@@ -15,7 +15,7 @@ from mmseg.registry import HOOKS
 from mmseg_moe.checkpoint import FORMAT_VERSION, config_to_json, plain_data, read_checkpoint
 from mmseg_moe.checkpoint.formats import DamagedCheckpoint, broken_keys
 from mmseg_moe.checkpoint.locate import best_checkpoints
-from mmseg_moe.utils import InputError, atomic_write, text_digest
+from mmseg_moe.utils import InputError, atomic_write, say, text_digest
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.files import remove_partial_files
 
@@ -162,6 +162,14 @@ class AtomicCheckpointHook(CheckpointHook):
                 for key in scores:
                     if path.name.startswith(_best_prefix(key)):
                         self._best[key] = _rank(scores, key)
+
+    def after_val(self, runner: Runner) -> None:
+        if getattr(runner._train_loop, "stop_training", False):
+            step = runner.epoch if self.by_epoch else runner.iter
+            self._save_checkpoint_with_step(
+                runner, step, dict(epoch=runner.epoch, iter=runner.iter)
+            )
+            say(f"Early stopping ends the run at step {runner.iter}, which is saved.")
 
     def _saved(self, prefix: str = "") -> dict[int, Path]:
         before, after = map(re.escape, re.split(r"\{.*\}", prefix + self.filename_tmpl))

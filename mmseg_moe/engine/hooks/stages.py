@@ -15,9 +15,11 @@ from torch import nn
 
 from mmseg_moe.checkpoint import Checkpoint, read_checkpoint, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import stored_config
+from mmseg_moe.layers import MixtureOfExperts
 from mmseg_moe.layers.roles import Role, modules_with_role
 from mmseg_moe.models import MixtureOfExpertsLoss
 from mmseg_moe.models.classifiers.mediated_classifier import PHASES
+from mmseg_moe.models.losses import LoadBalancingLoss
 from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import as_list
 
@@ -68,7 +70,7 @@ class TwoStageHook(StageHook):
     """§5.1: train the baseline first, and then the gates and expert terms too.
 
     In stage 1 the gates run, so DDP sees no unused parameter, but their gradients are dropped.
-    They start out neutral, so the model is exactly the baseline until the switch. Under
+    They weigh all alike, so the model is exactly the baseline until the switch. Under
     ``SafeRunner``, those weights are kept in ``end_of_stage_1.pth``, for ``--stage-two-from``.
 
     Args:
@@ -95,8 +97,10 @@ class TwoStageHook(StageHook):
 
     def enter(self, runner: Runner, first_step: bool) -> None:
         for module in runner.model.modules():
-            if isinstance(module, MixtureOfExpertsLoss):
+            if isinstance(module, MixtureOfExpertsLoss | LoadBalancingLoss):
                 module.enabled = self.stage == 1
+            elif isinstance(module, MixtureOfExperts):
+                module.is_in_stage_one = self.stage == 0
 
 
 def first_step_of_stage_two(cfg: Any) -> int | None:

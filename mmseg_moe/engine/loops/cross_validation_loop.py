@@ -85,7 +85,11 @@ class CrossValidationLoop(ValLoop):
     def _train_without(self, folds: list[int]) -> nn.Module:
         with tempfile.TemporaryDirectory() as work_dir, _keeping_current_instances():
             runner = self.runner.for_same_data(self._config_without(folds, work_dir))
-            runner.train()
+            try:
+                runner.train()
+            finally:
+                for handler in runner.logger.handlers:  # Windows cannot remove an open file
+                    handler.close()
         model = unwrap_model(runner).eval()
         # The score is of the weights that would be saved, which a hook such as EMAHook replaces.
         checkpoint = {"state_dict": model.state_dict(), "meta": {}}

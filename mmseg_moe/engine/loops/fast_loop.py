@@ -77,23 +77,25 @@ class FastTrainLoop(ResumableTrainLoop):
             step = FastStep(model, self.runner.optim_wrapper, batches, self.runner.world_size)
             try:
                 step.prepare(batches[0], compile_blocks=False)
-                compiling = self._compile_if_it_pays(step, batches[0])
             except CannotCapture as reason:
                 obstacle = str(reason)
         obstacle = next(filter(None, all_gather_object(obstacle)), None)
         if obstacle is not None:
             return f"plain, because {obstacle}"
         self.fast_step = step
+        compiling = "; ".join(sorted(set(all_gather_object(self._compile(step, batches[0])))))
         height, width = step.image_size
         graph = f"a CUDA graph on {width}×{height} crops"
         return f"{graph}, checked against the plain step; {compiling}"
 
-    def _compile_if_it_pays(self, step: FastStep, batch: dict) -> str:
+    def _compile(self, step: FastStep, batch: dict) -> str:
+        """Compile where that pays, by the slowest process's time, and return a description."""
         if self.compile is False:
             return "not compiled"
         if not compilable_blocks(step.model.backbone):
             return "it has no blocks that this torch can compile"
-        saving = COMPILE_SAVING * step.seconds_per_batch() * (self._max_iters - self._iter)
+        seconds = max(all_gather_object(step.seconds_per_batch()))
+        saving = COMPILE_SAVING * seconds * (self._max_iters - self._iter)
         if saving < COMPILE_SECONDS and not self.compile:
             return "not compiled, since the run is too short to repay that"
         say("Compiling the backbone's blocks. This can take a minute the first time.")

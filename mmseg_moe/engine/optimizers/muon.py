@@ -17,6 +17,8 @@ NOISE_FLOOR = 1e-5  # of the largest eigenvalue
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Of N×R×C: the same singular vectors, with every singular value brought near 1."""
+    if not (matrices.is_cpu or matrices.is_cuda):  # Apple's GPU has no `eigh`
+        return orthogonalise(matrices.cpu()).to(matrices.device)
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     # On a CPU, one small eigendecomposition is quicker than Newton-Schulz iterations.

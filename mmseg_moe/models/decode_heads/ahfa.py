@@ -56,10 +56,8 @@ class AHFAHead(ExplainableHead):
         super().__init__(in_channels, channels, **select_levels(in_channels, kwargs))
         if kernel_size % 2 == 0:
             raise ValueError(f"kernel_size must be odd, got {kernel_size}")
-        if any(loss.mode == "competitive" for loss in self.expert_losses):
-            raise ValueError(
-                "AHFA's weights do not sum to one: 'competitive' would drive them to 0"
-            )
+        if self.gate_losses or any(loss.mode == "competitive" for loss in self.expert_losses):
+            raise ValueError("AHFA's weights do not sum to one, so no loss may make them compete")
         self.top = nn.Sequential()
         self.top.add_module("fc6", self.block(in_channels[-1], channels, kernel_size, 1))
         self.top.add_module("dropout6", nn.Dropout(self.dropout_ratio))

@@ -1,20 +1,38 @@
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from mmcv.cnn import ConvModule
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.registry import MODELS
 from mmseg.utils import SampleList
 from torch import Tensor, nn
 
-from mmseg_moe.layers import Explanation
+from mmseg_moe.layers import Explanation, MixtureOfExperts
+from mmseg_moe.layers.experts import DilatedExpert, ImageExpert, SoftmaxGate, TopKGate
+from mmseg_moe.models.losses import LoadBalancingLoss
+from mmseg_moe.utils import InputError
 
 from ..losses import MixtureOfExpertsLoss
 from ..losses.decode import decode_losses, require_fit_with_sampler, sample_pixels
 
 MAIN_LOSS = {"type": "UpsampleCrossEntropyLoss"}
 EQUATION_6 = (MAIN_LOSS, {"type": "MixtureOfExpertsLoss"})
+
+
+for part in (DilatedExpert, ImageExpert, SoftmaxGate, TopKGate):
+    MODELS.register_module(module=part)
+
+
+def _with_class(config: Mapping) -> dict:
+    """``layers`` knows no registry, so a gate's or an expert's type is looked up here."""
+    kind = config.get("type")
+    found = MODELS.get(kind) if isinstance(kind, str) else kind
+    if found is None:
+        raise InputError(f"No gate or expert {kind!r} is registered. See custom_imports.")
+    return {**config, "type": found}
 
 
 class ExplainableHead(BaseDecodeHead):
@@ -38,7 +56,9 @@ class ExplainableHead(BaseDecodeHead):
         # Samplers call everything in `loss_decode` on the final logits, so expert terms move out.
         built = list(self.loss_decode)  # type: ignore[has-type]
         self.expert_losses = nn.ModuleList(m for m in built if isinstance(m, MixtureOfExpertsLoss))
-        self.loss_decode = nn.ModuleList(m for m in built if m not in self.expert_losses)
+        self.gate_losses = nn.ModuleList(m for m in built if isinstance(m, LoadBalancingLoss))
+        moved = [*self.expert_losses, *self.gate_losses]
+        self.loss_decode = nn.ModuleList(m for m in built if m not in moved)
         if self.sampler:
             for loss in self.loss_decode:
                 require_fit_with_sampler(loss)
@@ -57,6 +77,14 @@ class ExplainableHead(BaseDecodeHead):
             # ConvModule's fan-out rule would amplify a wide input that nothing normalises.
             nn.init.kaiming_normal_(module.conv.weight, nonlinearity="relu")
         return module
+
+    def build_mixture(
+        self, in_channels: int, gate: str | dict | None, experts: list[dict] | None, **settings: Any
+    ) -> MixtureOfExperts:
+        settings.update(experts=[*map(_with_class, experts or ())], dropout=self.dropout_ratio)
+        gate = _with_class(gate) if isinstance(gate, dict) else gate
+        sizes = in_channels, self.channels, self.out_channels
+        return MixtureOfExperts(*sizes, gate=gate, block=self.block, **settings)
 
     @abstractmethod
     def explain(self, inputs: Sequence[Tensor]) -> Explanation:
@@ -85,6 +113,9 @@ class ExplainableHead(BaseDecodeHead):
             if loss.enabled or not self.loss_decode:
                 terms += loss.terms(experts, target.shape[1:], pixel_weight, self.align_corners)
         losses = decode_losses(self, result.logits, target, pixel_weight, terms)
+        for loss in self.gate_losses:
+            if loss.enabled:
+                losses[str(loss.loss_name)] = loss(torch.cat(experts.weights, 1))
         if not self.loss_decode:
             losses["loss_mixture"] = 0 * result.logits.mean()  # DDP wants every parameter reached
         return losses

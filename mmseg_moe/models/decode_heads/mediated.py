@@ -101,7 +101,7 @@ class MediatedHead(ExplainableHead):
         **kwargs: Any,
     ) -> None:
         super().__init__(in_channels, channels, **kwargs)
-        if self.expert_losses or self.input_transform == "multiple_select":
+        if self.expert_losses or self.gate_losses or self.input_transform == "multiple_select":
             raise ValueError("MediatedHead reads one feature map, and has its own expert losses")
         named_groups = class_groups(groups, range(max(self.num_classes, 2)))
         self.names = [*named_groups, "mediator"]

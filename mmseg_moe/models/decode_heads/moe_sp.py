@@ -4,7 +4,7 @@ from typing import Any
 from mmseg.registry import MODELS
 from torch import Tensor
 
-from mmseg_moe.layers import Explanation, MixtureOfExperts
+from mmseg_moe.layers import Explanation
 
 from .base import EQUATION_6, MAIN_LOSS, ExplainableHead
 
@@ -19,8 +19,10 @@ class MoESPHead(ExplainableHead):
     Args:
         channels: The width of each expert.
         dilations: One rate for each expert.
-        gate: What the gate reads: ``'prediction'``, ``'expert_features'`` (EF) or
+        experts: Registered experts, in place of ``dilations``.
+        gate: What the paper's gate reads: ``'prediction'``, ``'expert_features'`` (EF) or
             ``'common_features'`` (CF). ``None`` averages the experts, which is DeepLab-ASPP.
+            Or a registered gate, such as ``dict(type='TopKGate', k=2, reads='prediction')``.
         gate_channels: The gate's hidden width: by default 32 on predictions, otherwise 512.
         reduce_channels: The width of a 1×1 convolution ahead of all experts. Not in the paper.
         image_expert: Add an expert that sees the whole image. Not in the paper.
@@ -34,7 +36,8 @@ class MoESPHead(ExplainableHead):
         channels: int,
         *,
         dilations: Sequence[int] = (6, 12, 18, 24),
-        gate: str | None = "prediction",
+        experts: list[dict] | None = None,
+        gate: str | dict | None = "prediction",
         gate_channels: int | None = None,
         reduce_channels: int | None = None,
         image_expert: bool = False,
@@ -44,17 +47,14 @@ class MoESPHead(ExplainableHead):
             raise ValueError("MoESPHead reads one feature map; MoESPPlusHead reads several")
         kwargs.setdefault("loss_decode", EQUATION_6 if gate else MAIN_LOSS)
         super().__init__(in_channels, channels, **kwargs)
-        self.mixture = MixtureOfExperts(
+        self.mixture = self.build_mixture(
             self.in_channels,
-            channels,
-            self.out_channels,
+            gate,
+            experts,
             dilations=dilations,
-            gate=gate,
             gate_channels=gate_channels,
             reduce_channels=reduce_channels,
             image_expert=image_expert,
-            dropout=self.dropout_ratio,
-            block=self.block,
         )
 
     def explain(self, inputs: Sequence[Tensor]) -> Explanation:

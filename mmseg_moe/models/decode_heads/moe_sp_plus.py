@@ -4,7 +4,7 @@ from typing import Any
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from mmseg_moe.layers import AHFA, Explanation, MixtureOfExperts, ScoreLayer, mix
+from mmseg_moe.layers import AHFA, Explanation, ScoreLayer, mix
 from mmseg_moe.ops.geometry import bilinear
 
 from .ahfa import require_fine_to_coarse, select_levels
@@ -27,7 +27,7 @@ class MoESPPlusHead(ExplainableHead):
         logit_scale: A factor on the logits. They start small and AHFA halves them, which
             a short run does not make up.
         adaptive: As in ``AHFAHead``.
-        channels, dilations, gate, gate_channels, reduce_channels, image_expert: As in
+        channels, dilations, experts, gate, gate_channels, reduce_channels, image_expert: As in
             ``MoESPHead``.
     """
 
@@ -38,7 +38,8 @@ class MoESPPlusHead(ExplainableHead):
         *,
         skip_channels: int = 64,
         dilations: Sequence[int] = (1, 6, 12, 18),
-        gate: str | None = "prediction",
+        experts: list[dict] | None = None,
+        gate: str | dict | None = "prediction",
         gate_channels: int | None = None,
         reduce_channels: int | None = None,
         image_expert: bool = True,
@@ -48,17 +49,14 @@ class MoESPPlusHead(ExplainableHead):
     ) -> None:
         kwargs.setdefault("loss_decode", EQUATION_6)
         super().__init__(in_channels, channels, **select_levels(in_channels, kwargs))
-        self.mixture = MixtureOfExperts(
+        self.mixture = self.build_mixture(
             in_channels[-1],
-            channels,
-            self.out_channels,
+            gate,
+            experts,
             dilations=dilations,
-            gate=gate,
             gate_channels=gate_channels,
             reduce_channels=reduce_channels,
             image_expert=image_expert,
-            dropout=self.dropout_ratio,
-            block=self.block,
         )
         self.logit_scale = logit_scale
         skips = in_channels[:-1]

@@ -50,7 +50,7 @@ class UnlikeExpertsHead(ExplainableHead):
         heads = {name: MODELS.build({**shared, **experts[name]}) for name in self.names}
         self.experts: Any = nn.ModuleDict(heads)
         count = len(experts)
-        self.gate = SoftmaxGate(count * num_classes, gate_channels, count) if gate else None
+        self.gate = SoftmaxGate(count * num_classes, count, gate_channels) if gate else None
 
     def _weigh(self, logits: Sequence[Tensor]) -> Explanation:
         size = logits[0].shape[2:]

@@ -1,2 +1,2 @@
-from .mixture_of_experts import MixtureOfExpertsLoss
+from .mixture_of_experts import LoadBalancingLoss, MixtureOfExpertsLoss
 from .terms import UpsampleCrossEntropyLoss

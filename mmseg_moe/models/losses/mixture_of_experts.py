@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+import torch
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
@@ -63,3 +64,28 @@ class MixtureOfExpertsLoss(nn.Module):
             term = self.cross_entropy.term(logits, weight)
             terms.append(term._replace(name=f"{self.loss_name}{len(terms)}"))
         return terms
+
+
+@MODELS.register_module()
+class LoadBalancingLoss(nn.Module):
+    """Keeps any gate from giving all positions to one expert (Fedus et al., 2022, Eq. 4).
+
+    List it in ``loss_decode``. Of B×N×h×w weights it is N·Σᵢ fᵢ·Pᵢ, where fᵢ is the share of the
+    positions at which expert i weighs most, and Pᵢ is its mean weight. An even gate has 1.
+
+    Args:
+        loss_weight: A factor on the loss.
+    """
+
+    loss_name = "loss_balance"
+
+    def __init__(self, loss_weight: float = 0.01) -> None:
+        super().__init__()
+        self.loss_weight = loss_weight
+        self.enabled = True
+
+    def forward(self, weights: Tensor) -> Tensor:
+        weights = weights.float()
+        wins = torch.zeros_like(weights).scatter_(1, weights.argmax(1, keepdim=True), 1.0)
+        products = wins.mean((0, 2, 3)) * weights.mean((0, 2, 3))
+        return self.loss_weight * len(products) * products.sum()
