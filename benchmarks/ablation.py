@@ -9,7 +9,7 @@ from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.train import init
 
 from .data_sets import data_folder
-from .record import Record, fill_in, markdown
+from .record import Record, markdown
 from .runs import parser_with_folders, run_folder
 from .variants import compare_once, gain_cell, score_cell
 
@@ -104,7 +104,7 @@ def main() -> None:
             cells.append([score_cell(whole), *(gain_cell(row, whole) for row in others)])
         header = ["Head", *(f"{backbone}, {name}" for backbone, name in columns)]
         rows = [list(row) for row in zip(variants, *cells, strict=True)]
-        fill_in("results.md", {table: markdown(header, rows)})
+        print(markdown(header, rows))
 
 
 if __name__ == "__main__":

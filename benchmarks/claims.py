@@ -6,7 +6,7 @@ from mmengine import Config
 
 from mmseg_moe.apis.arguments import load_config
 
-from .record import Record, fill_in, markdown
+from .record import Record, markdown
 from .runs import parser_with_folders, run_folder
 from .variants import compare_once, gain_cell, score_cell
 
@@ -75,9 +75,7 @@ def main() -> None:
         for row in rows:
             gain = "" if row is rows[0] else gain_cell(row, rows[0])
             table.append([row["variant"], score_cell(row), gain, row["M parameters"], row["ms"]])
-    fill_in(
-        "results.md", {"paper": markdown(["Model", "mIoU", "Gain", "M parameters", "ms"], table)}
-    )
+    print(markdown(["Model", "mIoU", "Gain", "M parameters", "ms"], table))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
-from mmseg_moe.datasets.index import DatasetIndex, FoldNames, index_folder
+from mmseg_moe.datasets.index import DatasetIndex, FoldNames, Sides, index_folder
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 from mmseg_moe.datasets.mask_decoder import MaskDecoder
 from mmseg_moe.datasets.provenance import Provenance
@@ -22,17 +22,17 @@ EXPORTS = {
     "potholes": "exports/yolo_potholes",
     "tiles": "tile_defects",
 }
-# The number of evenly spaced training frames, and a size. Validation is every third frame.
-CAMVID = {
-    "CamVid": (367, None),
-    "CamVid-20": (20, None),
-    "CamVid-20-large": (20, (3000, 2000)),
-}
-FOUR = ("CamVid-20", "clothes", "facades", "potholes")
+# The number of evenly spaced training frames. Validation is every third frame.
+CAMVID = {"CamVid": 367, "CamVid-20": 20}
+STUDIED = ("tiles", "CamVid-20", "facades", "potholes", "clothes")
+TILE_GAP = 400  # the numbers of one tile's exposures lie closer together
 
 
-def indexed(folder: Path, folds: FoldNames | None = None) -> DatasetIndex:
-    return split_for_training(index_folder(FolderScan(folder, DataOptions())), Provenance(), folds)
+def indexed(
+    folder: Path, folds: FoldNames | None = None, sides: Sides | None = None
+) -> DatasetIndex:
+    index = index_folder(FolderScan(folder, DataOptions()))
+    return split_for_training(index, Provenance(), folds, sides)
 
 
 def save_pair(folder: Path, split: str, image: Path, labels: np.ndarray) -> None:
@@ -42,17 +42,13 @@ def save_pair(folder: Path, split: str, image: Path, labels: np.ndarray) -> None
     Image.fromarray(labels).save(folder / "masks" / split / f"{image.stem}.png")
 
 
-def _write_camvid(camvid: Path, folder: Path, count: int, size: tuple[int, int] | None) -> None:
+def _write_camvid(camvid: Path, folder: Path, count: int) -> None:
     train, val = (sorted((camvid / split).iterdir()) for split in ("train", "val"))
     train = [train[round(at)] for at in np.linspace(0, len(train) - 1, count)]
     for split, frames in (("train", train), ("val", val[::3])):
         for frame in frames:
-            mask = Image.open(camvid / f"{split}annot" / f"{frame.stem}.png")
-            labels = np.asarray(mask.resize(size or mask.size, Image.Resampling.NEAREST))
+            labels = np.asarray(Image.open(camvid / f"{split}annot" / f"{frame.stem}.png"))
             save_pair(folder, split, frame, np.where(labels == 11, np.uint8(IGNORE_INDEX), labels))
-            if size:
-                large = Image.open(frame).resize(size, Image.Resampling.BICUBIC)
-                large.save(folder / "images" / split / frame.name, quality=95)
     (folder / "classes.txt").write_text("\n".join(CAMVID_COLOURS))
 
 
@@ -61,7 +57,7 @@ def data_folder(name: str, data_root: Path, work_dir: Path) -> Path:
         return data_root / EXPORTS[name]
     folder = work_dir / "data" / name
     if not (folder / "classes.txt").exists():
-        _write_camvid(data_root / "CamVid", folder, *CAMVID[name])
+        _write_camvid(data_root / "CamVid", folder, CAMVID[name])
     return folder
 
 
@@ -74,16 +70,33 @@ def labelled(data: DatasetIndex, split: str) -> Iterator[tuple[Path, np.ndarray]
         yield Path(item.sample.image), decoder.decode(item.sample.label.read(item.size, "auto"))
 
 
-def with_only(source: Path, names: Sequence[str], folder: Path) -> Path:
-    """A copy in which only ``names`` are labelled, and all else is background."""
-    if not (folder / "classes.txt").exists():
-        data = indexed(source)
-        table = np.zeros(IGNORE_INDEX + 1, np.uint8)
-        table[[map_classes(data.scan).classes.index(name) for name in names]] = (
-            np.arange(len(names)) + 1
-        )
-        for split in ("train", "val"):
-            for image, labels in labelled(data, split):
-                save_pair(folder, split, image, table[labels])
-        (folder / "classes.txt").write_text("\n".join(["background", *names]))
-    return folder
+def _halve_tiles(index: DatasetIndex, folders: Sequence[Path]) -> None:
+    """The halves take tiles in turn, and each tile's exposures get a subfolder."""
+
+    def kind_and_number(pair: tuple[Path, np.ndarray]) -> tuple[str, int]:
+        kind, *_, number = pair[0].stem.split("_")
+        return kind, int(number)
+
+    tile = 0
+    before = ("", 0)
+    for image, labels in sorted(labelled(index, "train"), key=kind_and_number):
+        kind, number = kind_and_number((image, labels))
+        tile += kind != before[0] or number - before[1] > TILE_GAP
+        before = kind, number
+        save_pair(folders[tile % 2], f"tile{tile}", image, labels)
+
+
+def labelled_and_new(name: str, data_root: Path, work_dir: Path) -> tuple[Path, Path]:
+    """Return two folders without splits: the data's training images, and its validation images."""
+    folders = work_dir / "data" / f"{name}-labelled", work_dir / "data" / f"{name}-new"
+    if not (folders[1] / "classes.txt").exists():
+        index = indexed(data_folder(name, data_root, work_dir), folds=())
+        if name == "tiles":
+            _halve_tiles(index, folders)
+        else:
+            for folder, split in zip(folders, ("train", "val"), strict=True):
+                for image, labels in labelled(index, split):
+                    save_pair(folder, "", image, labels)
+        for folder in folders:
+            (folder / "classes.txt").write_text("\n".join(map_classes(index.scan).classes))
+    return folders

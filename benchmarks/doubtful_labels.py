@@ -11,7 +11,7 @@ from mmseg_moe.datasets.class_mapping import map_classes
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
 
 from .data_sets import data_folder, indexed, labelled, save_pair
-from .record import Record, fill_in, markdown
+from .record import Record, markdown
 from .runs import command, parser_with_folders, run_folder
 
 DATA = ("CamVid-20", "facades", "tiles")
@@ -84,7 +84,7 @@ def main() -> None:
         folder = run_folder(args.work_dir, "planted", name)
         record.once(partial(measure, source, folder, args.minutes), Data=name)
     rows = record.find()
-    fill_in("results.md", {"doubts": markdown(list(rows[0]), [list(r.values()) for r in rows])})
+    print(markdown(list(rows[0]), [list(r.values()) for r in rows]))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from mmseg_moe.datasets.synthetic import draw_scene
 from mmseg_moe.ops import upsample_cross_entropy
 
 from .measure import hardware, peak_megabytes, seconds
-from .record import fill_in, markdown
+from .record import markdown
 
 BATCH = 2
 SIZE = 504
@@ -99,7 +99,7 @@ def main() -> None:
         header.insert(-1, "With AVX2 only")
         for row, result in zip(rows, narrow, strict=True):
             row.insert(-1, f"{result['gains'][kernel]:.1f}×")
-    fill_in("performance.md", {"loss": markdown(header, rows)})
+    print(markdown(header, rows))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.evaluation.pixel_counts import per_class
 from mmseg_moe.models.classifiers.hierarchy import cluster_confusions
 
-from .record import Record, fill_in, markdown
+from .record import Record, markdown
 
 OLD_CLASSES = 8
 
@@ -187,7 +187,7 @@ def main() -> None:
     runs = Runs(Record("mediated"), args.data_root, args.work_dir)
     tables = parts[args.dataset](runs, args.train_only)
     if tables:
-        fill_in("mediated.md", tables)
+        print(*tables.values(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from mmseg_moe.layers import SoftmaxGate
 from mmseg_moe.ops.arithmetic import bf16_autocast
 
 from .data_sets import data_folder, indexed, labelled
-from .record import Record, fill_in, markdown
+from .record import Record, markdown
 from .runs import parser_with_folders, trained
 
 RESNET = "--backbone", "r18-fast", "--minutes", 4
@@ -214,7 +214,7 @@ def main() -> None:
         + [gains(row, gate) for gate in GATES]
         for row in rows
     ]
-    fill_in("results.md", {"mixture": markdown(header, table)})
+    print(markdown(header, table))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def cell_features(logits: Tensor, grid: Sequence[int]) -> Tensor:
     probabilities = logits.float().softmax(1)
     doubt = 1 - probabilities.amax(1, keepdim=True)
     entropy = torch.special.entr(probabilities).sum(1, keepdim=True)
-    return F.adaptive_avg_pool2d(torch.cat([doubt, entropy, probabilities], 1), tuple(grid))
+    return F.adaptive_avg_pool2d(torch.cat([doubt, entropy, probabilities], 1), (grid[0], grid[1]))
 
 
 class RivalRouter(UncertaintyRouter):

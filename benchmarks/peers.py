@@ -3,37 +3,25 @@
 from dataclasses import replace
 
 from mmseg_moe.autoconfig.model_specs import DINOV2, SPECS, ModelSpec
+from mmseg_moe.models.backbones.dinov2 import ARCHS
 
-COMMON = {"_delete_": True, "norm_cfg": {"type": "BN"}}
-ON_DINOV2 = {"detail_channels": None}
-# DeepLabV3+ has the widths of MMSeg's ResNet-18 configs, and no auxiliary head. It runs at stride
-# 16, not 8, and the other two are narrower than MMSeg's 512: else they take few steps in minutes.
-DEEPLAB = {
-    "backbone": {"strides": (1, 2, 2, 1), "dilations": (1, 1, 1, 2), "contract_dilation": True},
-    "decode_head": {
-        **COMMON, "type": "DepthwiseSeparableASPPHead", "in_channels": 512, "in_index": 3,
-        "channels": 128, "dilations": (1, 6, 12, 18), "c1_in_channels": 64, "c1_channels": 12,
-    },
-}  # fmt: skip
-FCN = {
-    "backbone": {**ON_DINOV2, "join_blocks": True},
-    "decode_head": {
-        **COMMON, "type": "FCNHead", "in_channels": 1536, "in_index": 0, "channels": 256,
-        "concat_input": False,
-    },
-}  # fmt: skip
-UPERNET = {
-    "backbone": ON_DINOV2,
-    "neck": {"type": "Feature2Pyramid", "embed_dim": 384, "norm_cfg": {"type": "BN"}},
-    "decode_head": {
-        **COMMON, "type": "UPerHead", "in_channels": [384] * 4, "in_index": [0, 1, 2, 3],
-        "channels": 128,
-    },
-}  # fmt: skip
+DEEPLAB = "DeepLabV3+ on ResNet-18"
+LINEAR = "A linear layer on DINOv2"
+# Like ours, each has one learning rate for all data: the best of three, in short runs.
+RATES = {DEEPLAB: 6e-4, LINEAR: 3e-3}
 
-# Each with the learning rate that its search starts from.
-PEERS: dict[str, tuple[ModelSpec, float]] = {
-    "DeepLabV3+, ResNet-18": (replace(SPECS["r18"], model=DEEPLAB), 6e-4),
-    "FCN, DINOv2": (replace(DINOV2, model=FCN), 2e-3),
-    "UPerNet, DINOv2": (replace(DINOV2, model=UPERNET), 6e-3),
-}
+
+def peer_spec(name: str, arch: str) -> ModelSpec:
+    """``arch`` is the DINOv2 that our own plan chose."""
+    if name == LINEAR:
+        width = 4 * ARCHS[arch]["width"]
+        backbone = dict(arch=arch, detail_channels=None, join_blocks=True)
+        head = dict(type="FCNHead", in_channels=width, in_index=0, channels=width)
+        head.update(_delete_=True, num_convs=0, concat_input=False)
+        return replace(DINOV2, model=dict(backbone=backbone, decode_head=head))
+    # The widths are those of MMSeg's ResNet-18 configs. At stride 8 it would take few steps.
+    backbone = dict(strides=(1, 2, 2, 1), dilations=(1, 1, 1, 2), contract_dilation=True)
+    head = dict(type="DepthwiseSeparableASPPHead", in_channels=512, in_index=3, channels=128)
+    head.update(dilations=(1, 6, 12, 18), c1_in_channels=64, c1_channels=12)
+    head.update(_delete_=True, norm_cfg=dict(type="BN"))
+    return replace(SPECS["r18"], model=dict(backbone=backbone, decode_head=head))

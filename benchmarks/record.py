@@ -1,7 +1,6 @@
-"""Raw results, a JSON line for each run, and the tables in the docs that are made from them."""
+"""Raw results, a JSON line for each run, and tables of them."""
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -46,14 +45,3 @@ def markdown(header: list[str], rows: list[list]) -> str:
     table.align = "l"
     table.add_rows(rows)
     return str(table)
-
-
-def fill_in(page: str, tables: dict[str, str]) -> None:
-    """Replace what stands between ``<!-- NAME -->`` and ``<!-- /NAME -->`` in the docs."""
-    path = ROOT / "docs" / page
-    text = path.read_text(encoding="utf-8")
-    for name, table in tables.items():
-        print(table, flush=True)
-        before, _, after = re.split(rf"<!-- {name} -->(.*)<!-- /{name} -->", text, flags=re.S)
-        text = f"{before}<!-- {name} -->\n{table}\n<!-- /{name} -->{after}"
-    path.write_text(text, encoding="utf-8")

@@ -9,13 +9,6 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
-
-from mmseg_moe import load_model
-from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.io.masks import IGNORE_INDEX
-
-from .data_sets import indexed, labelled
 from .measure import hardware, status_megabytes
 
 
@@ -65,26 +58,3 @@ def trained(name: str, data: Path, work_dir: Path, *options: object) -> Path:
     if not (folder / "run/report.html").exists():
         timed_run("train", data, *options, folder=folder)
     return folder / "run"
-
-
-def confusion(model: str | Path, data: Path) -> np.ndarray:
-    """Validation pixels, by true class and by the class of that name that ``predict`` gives."""
-    index = indexed(data)
-    predictor = load_model(model)
-    count = len(map_classes(index.scan).classes)
-    predictor.fast = True
-    ids = np.array([map_classes(index.scan).classes.index(name) for name in predictor.classes])
-    table = np.zeros(count**2, np.int64)
-    for image, labels in labelled(index, "val"):
-        pairs = count * labels.astype(int) + ids[predictor(image)]
-        table += np.bincount(pairs[labels != IGNORE_INDEX], minlength=count**2)
-    return table.reshape(count, count)
-
-
-def mean_iou(table: np.ndarray, classes: np.ndarray | slice = slice(None)) -> float:
-    """As in ``SceneParsingMetric``, a class that is neither labelled nor predicted is left out."""
-    correct = np.diag(table)
-    union = table.sum(0) + table.sum(1) - np.diag(table)
-    correct = correct[classes]
-    union = union[classes]
-    return round(100 * float(np.mean(correct[union > 0] / union[union > 0])), 2)

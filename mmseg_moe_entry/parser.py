@@ -42,10 +42,13 @@ def _reading_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--classes", help="such as background,road,car")
     group.add_argument(
         "--mask-values",
-        help="each class's value in the masks: a number, R:G:B or #rrggbb; join several with +",
+        help="each class's value in the masks: a number, R:G:B, #rrggbb, A+B, 1-9 or rest",
     )
     group.add_argument("--void", help="mask values to ignore")
     group.add_argument("--mask-suffix", default="", help="which masks, where images have several")
+    group.add_argument(
+        "--masks", action="append", metavar="FOLDER", help="where the masks are; once for each DATA"
+    )
     group.add_argument("--images", default="", metavar="FOLDER", help="which folder of images")
     group.add_argument(
         "--exif",
@@ -68,6 +71,12 @@ def _reading_arguments(parser: ArgumentParser) -> None:
     )
 
 
+def _scale(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--scale", choices=["tiles", "photos"], help="keep a larger image's scale, or shrink it"
+    )
+
+
 def _planning_arguments(parser: ArgumentParser, minutes: int, backbone: str | None) -> None:
     _reading_arguments(parser)
     parser.add_argument(
@@ -82,6 +91,7 @@ def _planning_arguments(parser: ArgumentParser, minutes: int, backbone: str | No
         parser.add_argument(
             "--fps", type=float, metavar="N", help="predict this many images a second, here"
         )
+        _scale(parser)
 
 
 def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
@@ -102,7 +112,14 @@ def _run_arguments(parser: ArgumentParser, training: bool = True) -> None:
         parser.add_argument("--amp", action="store_true", help="bf16, or fp16 on an older GPU")
 
 
-def _detail(parser: ArgumentParser) -> None:
+def _model_settings(parser: ArgumentParser) -> None:
+    _scale(parser)
+    parser.add_argument(
+        "--threshold", action="append", metavar="CLASS=P", help="the probability that a class needs"
+    )
+    parser.add_argument(
+        "--min-area", action="append", metavar="auto|CLASS=PIXELS", help="remove smaller regions"
+    )
     parser.add_argument(
         "--detail",
         type=float,
@@ -147,7 +164,7 @@ def _training_commands(add: AddCommand) -> None:
     parser.add_argument("model", help=MODEL)
     _reading_arguments(parser)
     _run_arguments(parser, training=False)
-    _detail(parser)
+    _model_settings(parser)
     parser.add_argument("--tta", action="store_true", help="test at several scales, and flipped")
     parser.add_argument("--out", metavar="DIR", help="save label maps here")
     parser.add_argument("--show-dir", metavar="DIR", help="save overlays here")
@@ -184,14 +201,16 @@ def _model_commands(add: AddCommand) -> None:
         parser.add_argument("model", help=MODEL)
         parser.add_argument("--out", required=True, metavar=out, help="where to write")
         parser.add_argument("--config", help="use this config in place of the one in the model")
-        _detail(parser)
+        _model_settings(parser)
         return parser
 
     parser = with_model("predict", "Write masks and overlays for images, folders or videos.", "DIR")
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="images, folders or videos")
     parser.add_argument(
-        "--polygons", choices=["coco", "labelme"], help="write shapes to correct, too"
+        "--polygons", choices=["coco", "labelme", "geojson"], help="write the regions' outlines too"
     )
+    parser.add_argument("--probabilities", action="store_true", help="write those too, as .npy")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take each Nth frame")
     parser.add_argument("--explain", action="store_true", help="draw the weight maps too")
     parser.add_argument("--exact", action="store_true", help="keep to fp32")
     parser.add_argument("--device", help="such as cpu or cuda:1")

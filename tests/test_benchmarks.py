@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import REPO, block_folder, blocks
 
 SCRIPTS = [path.stem for path in REPO.glob("benchmarks/*.py") if "parse_args" in path.read_text()]
@@ -25,19 +26,10 @@ def test_each_imports_and_explains_itself(name, monkeypatch, capsys):
     assert module.__doc__.split()[0] in capsys.readouterr().out
 
 
-def test_their_scoring_agrees_with_the_runs_own(planned):
-    from benchmarks.runs import confusion, mean_iou
-    from mmseg_moe.checkpoint import read_checkpoint
+def test_the_study_keeps_new_images_apart():
+    from benchmarks.data_sets import labelled_and_new
 
-    score = mean_iou(confusion(planned / "run", planned / "data"))
-    assert score == pytest.approx(read_checkpoint(planned / "run").meta["scores"]["mIoU"], abs=1)
-
-
-def test_a_copy_with_one_class_labelled():
-    from PIL import Image
-
-    from benchmarks.data_sets import with_only
-
-    folder = with_only(block_folder(), ["green"], Path("only"))
-    labels = np.asarray(Image.open(folder / "masks/train/train0.png"))
-    np.testing.assert_array_equal(labels, blocks([0, 0])[1] == 2)
+    block_folder("data/clothes")
+    known, new = labelled_and_new("clothes", Path("data"), Path("work"))
+    assert [len(list(folder.glob("images/*"))) for folder in (known, new)] == [10, 3]
+    np.testing.assert_array_equal(Image.open(new / "masks/val0.png"), blocks([1, 0])[1])

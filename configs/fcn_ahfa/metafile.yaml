@@ -101,3 +101,17 @@ Models:
     Dataset: Pascal VOC 2012 + Aug
     Metrics: {}
   Config: configs/fcn_ahfa/dinov2s_voc.py
+- Name: fcn-ahfa_mitb0_ade20k
+  In Collection: FCN-AHFA
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/fcn_ahfa/mitb0_ade20k.py
+- Name: fcn-ahfa_swint_ade20k
+  In Collection: FCN-AHFA
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/fcn_ahfa/swint_ade20k.py

@@ -232,3 +232,17 @@ Models:
     Dataset: Pascal VOC 2012 + Aug
     Metrics: {}
   Config: configs/moe_spnet/dinov2b_voc_plus.py
+- Name: moe-spnet_mitb0_ade20k
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/moe_spnet/mitb0_ade20k.py
+- Name: moe-spnet_swint_ade20k
+  In Collection: MoE-SPNet
+  Results:
+    Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics: {}
+  Config: configs/moe_spnet/swint_ade20k.py

@@ -62,7 +62,47 @@ Models:
     Task: Semantic Segmentation
     Dataset: PASCAL VOC 2012
     Metrics:
-      mIoU: 87.8
+      mIoU: 87.61
   Config: configs/zoo/voc.py
   Weights: zoo/voc.safetensors
+  License: For research only
+- Name: voc-moe-spnet
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: PASCAL VOC 2012
+    Metrics:
+      mIoU: 81.03
+  Config: configs/zoo/voc_moe_spnet.py
+  Weights: zoo/voc-moe-spnet.safetensors
+  License: For research only
+- Name: voc-moe-spnet-baseline
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: PASCAL VOC 2012
+    Metrics:
+      mIoU: 80.87
+  Config: configs/zoo/voc_moe_spnet_baseline.py
+  Weights: zoo/voc-moe-spnet-baseline.safetensors
+  License: For research only
+- Name: voc-fcn-ahfa
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: PASCAL VOC 2012
+    Metrics:
+      mIoU: 81.71
+  Config: configs/zoo/voc_fcn_ahfa.py
+  Weights: zoo/voc-fcn-ahfa.safetensors
+  License: For research only
+- Name: voc-fcn-ahfa-baseline
+  In Collection: Zoo
+  Results:
+    Task: Semantic Segmentation
+    Dataset: PASCAL VOC 2012
+    Metrics:
+      mIoU: 81.71
+  Config: configs/zoo/voc_fcn_ahfa_baseline.py
+  Weights: zoo/voc-fcn-ahfa-baseline.safetensors
   License: For research only

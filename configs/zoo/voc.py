@@ -6,7 +6,7 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 model = dict(
-    router=dict(type="UncertaintyRouter", share=0.5),
+    router=dict(type="UncertaintyRouter", share=0.35),
     backbone=dict(arch="base"),
     decode_head=dict(in_channels=[32, 3072], num_classes=21),
 )

@@ -1,16 +1,18 @@
 """A command's arguments, and the config that they stand for."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from mmengine import Config
 
-from mmseg_moe.datasets.folder_scan import DataOptions, is_data
+from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan, is_data
 from mmseg_moe.datasets.io.masks import Value
 from mmseg_moe.datasets.mask_values import parse_value
 from mmseg_moe.engine.optimizers.fast_optim_wrapper import use_mixed_precision
@@ -46,6 +48,8 @@ class RunArgs:
     minutes: float | None = None
     backbone: str | None = None
     fps: float | None = None
+    scale: str | None = None
+    masks: Sequence[str] = ()
     data_root: str | None = None
     max_iters: int | None = None
     amp: bool = False
@@ -59,10 +63,15 @@ class RunArgs:
 
     def planning_options(self) -> dict[str, str]:
         """Those that only a data folder takes, by their names on the command line."""
-        planning = {"minutes": self.minutes, "backbone": self.backbone, "fps": self.fps}
-        values = {**vars(self.data_options), **planning}
+        planning = {key: getattr(self, key) for key in ("minutes", "backbone", "fps", "scale")}
+        values = {**vars(self.data_options), **planning, "masks": ", ".join(self.masks)}
         given = {k: value for k, value in values.items() if value != getattr(DataOptions, k, None)}
         return {f"--{key.replace('_', '-')}": repr(value) for key, value in given.items()}
+
+    def scan_folders(self) -> list[FolderScan]:
+        """Read the data and each further folder, each with its own ``--masks``."""
+        folders = zip_longest([str(self.data), *self.more_data], self.masks, fillvalue="")
+        return [FolderScan(root, replace(self.data_options, masks=m)) for root, m in folders]
 
     def stored(self, work_dir: str | Path) -> dict:
         """A config inside the work directory is named from there, so that the two can move."""
@@ -105,9 +114,10 @@ def _as_value(value: Value | Sequence[int]) -> Value:
 
 
 def _as_values(entry: Value | list) -> list[Value]:
-    """One class's: a value, a list of them, or ``'A+B'``."""
+    """One class's: a value, a list of them, ``'A+B'``, or the numbers ``'A-B'``."""
     if isinstance(entry, str):
-        entry = entry.split("+")
+        span = re.fullmatch(r"(\d{1,5})-(\d{1,5})", entry)
+        entry = [*range(int(span[1]), int(span[2]) + 1)] if span else entry.split("+")
     return [*map(_as_value, entry)] if isinstance(entry, list) else [_as_value(entry)]
 
 
@@ -143,12 +153,22 @@ def make_args(source: PathLike | None, **options: Any) -> RunArgs:
     options.update({key: os.path.expanduser(options[key]) for key in _PATHS if key in options})
     options["more_data"] = [*map(os.path.expanduser, options.get("more_data", ()))]
     source = source and os.path.expanduser(source)
+    masks = options.pop("masks", ())
+    masks = [masks] if isinstance(masks, str | Path) else masks
+    if len(masks) not in (0, 1 + len(options["more_data"])):
+        raise InputError(
+            "Give --masks once for each data folder. `--masks ''` leaves one to be found."
+        )
+    if options.get("scale") not in (None, "tiles", "photos"):
+        raise InputError(f"--scale takes tiles or photos, not {options['scale']!r}")
     for_data = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
     for key in options.keys() & {"minutes", "fps"}:
         if not 0 < options[key] < 1e6:
             raise InputError(f"--{key} must be more than 0, got {options[key]}")
         options[key] = float(options[key])
-    args = RunArgs(data_options=_data_options(for_data), **options)
+    args = RunArgs(
+        data_options=_data_options(for_data), masks=[*map(os.path.expanduser, masks)], **options
+    )
     for folder in args.more_data:
         if not (is_data(folder) and source and is_data(source)):
             raise InputError(

@@ -1,6 +1,7 @@
 """``check``: every problem in the data, what becomes of each file, and the classes' shares."""
 
 import copy
+from collections.abc import Sequence
 
 import numpy as np
 from mmengine import Config, DefaultScope
@@ -18,7 +19,6 @@ from mmseg_moe.datasets.analysis.check import (
 from mmseg_moe.datasets.analysis.groups import FOLDS
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.class_mapping import map_classes
-from mmseg_moe.datasets.folder_scan import FolderScan
 from mmseg_moe.datasets.index import index_folder
 from mmseg_moe.datasets.labelled_folder import share_index
 from mmseg_moe.datasets.provenance import Provenance
@@ -42,6 +42,7 @@ def check(
     mask_values: Values | None = None,
     void: Values | None = None,
     mask_suffix: str | None = None,
+    masks: PathLike | Sequence[PathLike] | None = None,
     images: PathLike | None = None,
     exif: str | None = None,
     empty: str | None = None,
@@ -95,7 +96,7 @@ def _check_config(cfg: Config) -> ResultsBySplit:
 
 
 def _check_folders(args: RunArgs) -> ResultsBySplit:
-    scans = [FolderScan(root, args.data_options) for root in (str(args.data), *args.more_data)]
+    scans = args.scan_folders()
     first = split_for_training(index_folder(scans[0]), Provenance(), folds=())
     index = add_folders(first, scans[1:])
     class_map = map_classes(scans[0])

@@ -102,6 +102,7 @@ def distill(
     minutes: float | None = None,
     backbone: PathLike | None = None,
     fps: float | None = None,
+    scale: str | None = None,
     work_dir: PathLike | None = None,
     max_iters: int | None = None,
     resume: bool = False,
@@ -113,6 +114,7 @@ def distill(
     mask_values: Values | None = None,
     void: Values | None = None,
     mask_suffix: str | None = None,
+    masks: PathLike | Sequence[PathLike] | None = None,
     images: PathLike | None = None,
     exif: str | None = None,
     empty: str | None = None,
@@ -148,7 +150,7 @@ def _plan_student(model: str, places: Sequence[str], args: RunArgs) -> tuple[dic
     stored_parts(checkpoint)
     teacher = load_model(model)
     # Without a split of its own, every label trains: the teacher has most likely seen them all.
-    index = index_data(args, teacher.provenance, sides={"val": [], "train": []})
+    index = index_data(args.scan_folders()[0], teacher.provenance, sides={"val": [], "train": []})
     class_map = ClassMap(teacher.classes, values_for(checkpoint, index), teacher.palette)
 
     photos = _unseen_photos(places, index)
@@ -164,7 +166,7 @@ def _plan_student(model: str, places: Sequence[str], args: RunArgs) -> tuple[dic
 
     left = max(round(minutes - (time.monotonic() - start) / 60, 1), minutes / 2)
     options: dict = {"scaling": teacher.band_scaling, "extra_images": len(taught), "fps": args.fps}
-    setup = setup_new_model(index, class_map, spec, left, **options)
+    setup = setup_new_model(index, class_map, replace(spec, scale=args.scale), left, **options)
     config = build_config(index, class_map, setup)
     metainfo = config["data"]["metainfo"]
     if taught:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -55,6 +56,7 @@ def extend(
     mask_values: Values | None = None,
     void: Values | None = None,
     mask_suffix: str | None = None,
+    masks: PathLike | Sequence[PathLike] | None = None,
     images: PathLike | None = None,
     exif: str | None = None,
     empty: str | None = None,
@@ -79,7 +81,7 @@ def extend(
 def _plan_extension(model: str, args: RunArgs) -> tuple[dict, DatasetIndex]:
     stored_parts(read_checkpoint(model))
     old = load_model(model)
-    index = index_data(args, old.provenance)
+    index = index_data(args.scan_folders()[0], old.provenance)
     if old.input is None:
         raise InputError(f"{model} cannot be extended: its {old.unknown_step} step is not known")
     extended = extend_classes(index, old)

@@ -1,6 +1,7 @@
 """``test``: scoring a model on a data folder, or on a config's test data."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 
 from mmengine import Config
@@ -9,14 +10,14 @@ from mmengine.runner import Runner
 from mmseg_moe.autoconfig.builder import LOAD_MASK
 from mmseg_moe.autoconfig.scoring_config import scoring_config, stored_parts
 from mmseg_moe.checkpoint import Checkpoint, locate_checkpoint, read_checkpoint
-from mmseg_moe.datasets.folder_scan import DataOptions, FolderScan
+from mmseg_moe.datasets.folder_scan import DataOptions
 from mmseg_moe.datasets.index import DatasetIndex, index_folder, require_group_names
 from mmseg_moe.deploy.publish import mmseg_config
 from mmseg_moe.engine.hooks import ExpertReportHook
 from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
 from mmseg_moe.inference.load_model import load_model
-from mmseg_moe.models.segmentors.router import set_detail
+from mmseg_moe.inference.settings import ByClass, Settings
 from mmseg_moe.utils import InputError, say
 from mmseg_moe.utils.config import dataset_configs
 from mmseg_moe.utils.console import silence
@@ -33,7 +34,7 @@ from .arguments import (
     work_dir_for_data,
 )
 
-_RUN_OPTIONS = {"source", *RunArgs.__annotations__, *DataOptions.__annotations__}
+_RUN_OPTIONS = {"source", *RunArgs.__annotations__, *DataOptions.__annotations__} - {"scale"}
 
 
 def test(
@@ -41,6 +42,9 @@ def test(
     model: PathLike,
     *,
     detail: float | None = None,
+    threshold: ByClass | None = None,
+    min_area: ByClass | None = None,
+    scale: str | None = None,
     tta: bool = False,
     out: PathLike | None = None,
     show_dir: PathLike | None = None,
@@ -56,6 +60,7 @@ def test(
     mask_values: Values | None = None,
     void: Values | None = None,
     mask_suffix: str | None = None,
+    masks: PathLike | Sequence[PathLike] | None = None,
     images: PathLike | None = None,
     exif: str | None = None,
     empty: str | None = None,
@@ -73,17 +78,20 @@ def test(
     args = make_args(**{name: value for name, value in locals().items() if name in _RUN_OPTIONS})
     out, show_dir = (folder and Path(folder).expanduser() for folder in (out, show_dir))
     options: dict = {"tta": tta, "experts": experts, "voc_server": voc_server}
+    settings = Settings(detail, threshold, min_area, scale)
     with running_command():
         graph = None
         if locate_checkpoint(model).suffix.lower() == ".onnx":
-            if tta or out or show_dir or show or experts or voc_server or detail is not None:
+            if tta or out or show_dir or show or experts or voc_server:
                 raise InputError("An ONNX file is only scored. For masks, use `predict`.")
             graph = _describe_graph(locate_checkpoint(model))
         cfg, index = _test_config(args, graph or model)
         if graph:
-            return _test_graph(cfg, graph, index)
-        if detail is not None:
-            set_detail(cfg.model, detail)
+            return _test_graph(cfg, graph, index, settings)
+        if settings != Settings():
+            trained = read_checkpoint(model)
+            pipelines = [cfg.get("test_dataloader"), cfg.get("tta_pipeline")]
+            settings.apply(cfg.model, pipelines, trained.classes, trained.meta)
         if show:
             hook = {"draw": True, "interval": 1, "show": True, "wait_time": wait_time}
             cfg.default_hooks.visualization = {"type": "SegVisualizationHook", **hook}
@@ -96,7 +104,7 @@ test.__test__ = False  # type: ignore[attr-defined]  # so that users' tests can 
 def _test_config(args: RunArgs, model: PathLike | Checkpoint) -> tuple[Config, DatasetIndex | None]:
     if not args.data:
         return configure(args), None
-    index = index_folder(FolderScan(args.data, args.data_options))
+    index = index_folder(args.scan_folders()[0])
     require_group_names(index)
     cfg = scoring_config(index, model if isinstance(model, Checkpoint) else read_checkpoint(model))
     apply_cfg_options(cfg, args.cfg_options)
@@ -113,10 +121,12 @@ def _describe_graph(path: Path) -> Checkpoint:
     return Checkpoint(str(path), path, {"meta": meta})
 
 
-def _test_graph(cfg: Config, graph: Checkpoint, index: DatasetIndex | None) -> dict:
+def _test_graph(
+    cfg: Config, graph: Checkpoint, index: DatasetIndex | None, settings: Settings
+) -> dict:
     from mmseg_moe.inference.onnx_predictor import ExportedSegmentor  # needs the [export] extra
 
-    cfg.model = {"type": ExportedSegmentor.__name__, "path": str(graph.path)}
+    cfg.model = {"type": ExportedSegmentor.__name__, "path": str(graph.path), **settings._asdict()}
     cfg.load_from = None
     steps = mmseg_config(stored_parts(graph))["test_pipeline"]
     reading = [step for step in steps if step["type"].startswith(("Load", "ScaleBands"))]

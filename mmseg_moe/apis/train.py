@@ -5,7 +5,7 @@ config, ``write_config`` puts it in the work directory, and from there it is lik
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -88,6 +88,7 @@ def train(
     minutes: float | None = None,
     backbone: PathLike | None = None,
     fps: float | None = None,
+    scale: str | None = None,
     fine_tune: PathLike | None = None,
     stage_two_from: PathLike | None = None,
     work_dir: PathLike | None = None,
@@ -101,6 +102,7 @@ def train(
     mask_values: Values | None = None,
     void: Values | None = None,
     mask_suffix: str | None = None,
+    masks: PathLike | Sequence[PathLike] | None = None,
     images: PathLike | None = None,
     exif: str | None = None,
     empty: str | None = None,
@@ -126,10 +128,12 @@ def init(
     minutes: float | None = None,
     backbone: PathLike | None = None,
     fps: float | None = None,
+    scale: str | None = None,
     classes: Names | None = None,
     mask_values: Values | None = None,
     void: Values | None = None,
     mask_suffix: str | None = None,
+    masks: PathLike | Sequence[PathLike] | None = None,
     images: PathLike | None = None,
     exif: str | None = None,
     empty: str | None = None,
@@ -152,12 +156,10 @@ def init(
 
 
 def index_data(
-    args: RunArgs, seen: Provenance, folds: FoldNames | None = None, sides: Sides | None = None
+    scan: FolderScan, seen: Provenance, folds: FoldNames | None = None, sides: Sides | None = None
 ) -> DatasetIndex:
     """Index the first folder, as ``split_for_training`` does, and raise its problems."""
-    assert args.data
-    index = index_folder(FolderScan(args.data, args.data_options))
-    split_for_training(index, seen, folds, sides)
+    index = split_for_training(index_folder(scan), seen, folds, sides)
     raise_problems(index.problems + odd_images(index))
     return index
 
@@ -168,10 +170,10 @@ def _seen_by_parent(args: RunArgs) -> Provenance:
 
 
 def plan_for_data(args: RunArgs) -> tuple[dict, DatasetIndex]:
-    spec = _model_spec(args)
+    spec = replace(_model_spec(args), scale=args.scale)
     seen = _seen_by_parent(args)
-    first = index_data(args, seen, folds=())
-    scans = [FolderScan(folder, args.data_options) for folder in args.more_data]
+    first_scan, *scans = args.scan_folders()
+    first = index_data(first_scan, seen, folds=())
     index = add_folders(first, scans)
     raise_problems(index.problems)
     class_map = map_classes(first.scan)

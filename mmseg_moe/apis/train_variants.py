@@ -140,7 +140,7 @@ def _code_digests(cfg: Config) -> dict[str, str]:
 
 @building_from_config()
 def _data_digest(cfg: Config) -> str:
-    files = []
+    files: list = []
     for settings in dataset_configs(cfg, ("train", "val")):
         dataset = DATASETS.build({**settings, "pipeline": []})
         for item in map(dataset.get_data_info, range(len(dataset))):

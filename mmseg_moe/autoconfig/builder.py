@@ -40,6 +40,7 @@ class TrainingSetup:
         overrides: Any further settings.
         validates_on_views: See ``Workload``.
         search: The settings of the ``DetailSearchHook``.
+        knows_scale: See ``FamiliarityHook``.
     """
 
     base: str
@@ -55,6 +56,7 @@ class TrainingSetup:
     overrides: dict = field(default_factory=dict)
     validates_on_views: bool = False
     search: dict = field(default_factory=dict)
+    knows_scale: bool = False
 
     @property
     def relight_strength(self) -> float:
@@ -117,6 +119,8 @@ def _schedule(setup: TrainingSetup, first_pipeline: list[dict] | None) -> dict:
         "default_hooks": {"checkpoint": {"interval": -(-budget.steps // saves)}},
     }
     schedule["default_hooks"]["detail"] = {"type": "DetailSearchHook", **setup.search}
+    familiarity = {"type": "FamiliarityHook", "knows_scale": setup.knows_scale}
+    schedule["default_hooks"]["familiarity"] = familiarity
     if budget.cross_validation:
         schedule["val_cfg"] = {"type": "CrossValidationLoop", **budget.cross_validation}
     return schedule

@@ -30,6 +30,7 @@ class ModelSpec:
         stored: Whether it is that of a trained model, whose shape must not change.
         may_grow: Whether the plan may spend spare time on a larger backbone or scale.
         faster: The names of the models that may take its place, to reach ``--fps``.
+        scale: ``'tiles'`` or ``'photos'``, if the user has said what the images are.
     """
 
     base: str
@@ -40,6 +41,7 @@ class ModelSpec:
     stored: bool = False
     may_grow: bool = False
     faster: tuple[str, ...] = ()
+    scale: str | None = None
 
 
 DINOV2 = ModelSpec("_base_/frozen_dinov2.py", 28, 2.0, foundation=True)

@@ -14,6 +14,7 @@ from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import DatasetIndex
 from mmseg_moe.layers.vision_transformer import PATCH
 from mmseg_moe.models.backbones.dinov2 import ARCHS, PINNED
+from mmseg_moe.ops.sliding_windows import windows_of
 from mmseg_moe.utils import InputError
 
 from .batch_size import WANTED_STEPS, BatchShape, batch_choices
@@ -98,7 +99,7 @@ def fit_to_fps(
 
     A DINOv2 loses less by routing than by a smaller image, and less by either than a ResNet does.
     """
-    specs = [spec, *map(spec_named, spec.faster)]
+    specs = [spec, *(replace(spec_named(name), scale=spec.scale) for name in spec.faster)]
     for candidate in specs:
         usual = choose_scale(work.index, class_map, candidate)
         speed = _speed_at(configure(candidate), usual)[1]
@@ -145,16 +146,6 @@ def class_weights(pixels: np.ndarray, power: float = WEIGHT_POWER) -> list[float
 def weight_power(steps: float) -> float:
     """Rare classes are learnt last, so in few steps they need up to twice the help."""
     return WEIGHT_POWER * float(np.clip((WANTED_STEPS / steps) ** 0.5, 1, 2))
-
-
-def _sliding_windows(index: DatasetIndex, scale: Scale) -> dict:
-    """A larger input would be unlike anything that the model has seen."""
-    assert scale.window
-    longest = max(max(scale.size_for(*stats.size)) for stats in index.splits["train"])
-    window = min(scale.window, longest)
-    stride = max(1, round(0.8 * window / scale.multiple)) * scale.multiple
-    limit = round(1.5 * window**2)
-    return dict(slide_above=limit, crop_size=(window, window), stride=(min(stride, window),) * 2)
 
 
 def _describe_backbone(work: Workload, budget: TimeBudget, tunes: bool) -> str:
@@ -252,7 +243,9 @@ def setup_new_model(
     if is_sparse:
         balance += ", since labels are sparse"
     if scale.window:
-        model["test_cfg"] = {**model.get("test_cfg", {}), **_sliding_windows(index, scale)}
+        longest = max(max(scale.size_for(*stats.size)) for stats in index.splits["train"])
+        windows = windows_of(min(scale.window, longest), scale.multiple)
+        model["test_cfg"] = {**model.get("test_cfg", {}), **windows}
     optimizer = optimizer_changes(model, tunes)
     zoom = 1.5
     if stores_features:
@@ -280,5 +273,6 @@ def setup_new_model(
         },
         overrides={"optim_wrapper": optimizer} if optimizer else {},
         search={"fps": fps} if fps else {},
+        knows_scale=bool(spec.scale),
         validates_on_views=work.validates_on_views(scale),
     )

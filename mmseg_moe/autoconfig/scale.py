@@ -7,7 +7,7 @@ import numpy as np
 from mmseg_moe.datasets.bands import common_kind
 from mmseg_moe.datasets.class_mapping import ClassMap
 from mmseg_moe.datasets.index import DatasetIndex
-from mmseg_moe.datasets.io.tiff import geotiff_tags
+from mmseg_moe.datasets.io.places import place_of
 from mmseg_moe.datasets.transforms.resize import ResizeRule
 
 from .model_specs import ModelSpec
@@ -104,14 +104,15 @@ def choose_scale(index: DatasetIndex, class_map: ClassMap, spec: ModelSpec) -> S
 
     # One rare speck among many classes must not decide it.
     finest = float(np.quantile(relative, 0.1, method="lower"))
-    if finest * MAX_SIDE < ERASED_WIDTH and native > 1.3 * MAX_SIDE:
+    if finest * MAX_SIDE < ERASED_WIDTH and native > 1.3 * MAX_SIDE and spec.scale != "photos":
         width = float(np.quantile(widths, 0.1, method="lower"))
         factor = round(float(np.clip(WANTED_WIDTH / width, MAX_SIDE / native, 1)), 2)
         reason = f"in windows, because shrinking would erase objects {width:.0f} px wide"
         return Scale(None, factor, spec.multiple, native, 1, reason)
     tiles = len(set(sizes)) == 1 and sizes[0][0] == sizes[0][1] <= TILE_SIDE
     measured = common_kind(index) not in (None, (1, "8-bit")) and len(set(sizes)) == 1
-    if tiles or measured or geotiff_tags(index.samples[0].sample.image):
+    seems_tiled = tiles or measured or place_of(index.samples[0].sample.image)
+    if spec.scale == "tiles" or (seems_tiled and not spec.scale):
         reason = f"by one factor, as for tiles of a larger scene; {things}"
         return Scale(None, round(side / native, 3), spec.multiple, native, 1, reason)
     min_share = min(1, max(SMALLEST_SIDE * 1.4, ERASED_WIDTH / finest) ** 2 / side**2)

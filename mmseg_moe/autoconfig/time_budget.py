@@ -21,7 +21,7 @@ from .batch_size import WANTED_STEPS, BatchShape, largest_in_time
 from .scale import Scale
 from .speed import Speed, measure_speed
 
-USABLE = 0.9  # the rest is slack, for a machine whose speed varies
+USABLE = 0.88  # the rest is for `FamiliarityHook`, and for a machine whose speed varies
 START_SECONDS = 18  # importing, planning, saving and the report
 RUN_SECONDS = 2  # building one more model and its loader
 SCAN_SECONDS_PER_MEGAPIXEL = 0.012

@@ -24,6 +24,7 @@ from mmseg_moe.evaluation import comparison
 from mmseg_moe.evaluation.comparison_files import as_text
 from mmseg_moe.evaluation.score import describe_figures
 from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.inference.settings import Settings
 from mmseg_moe.models.classifiers.hierarchy import cluster_confusions, split_by_ancestor
 from mmseg_moe.utils import InputError, Output, command, say, say_notes, say_table, show, some
 from mmseg_moe.utils.config import (
@@ -50,7 +51,8 @@ def _config(args: Namespace, work_dir: str | None = None) -> Config:
 
 
 def _model(args: Namespace, device: str | None = "cpu") -> Any:
-    return load_model(args.model, config=args.config, device=device, detail=args.detail)
+    settings = {key: getattr(args, key) for key in ("config", *Settings._fields)}
+    return load_model(args.model, device=device, **settings)
 
 
 def _show_result(result: TrainResult) -> None:
@@ -145,7 +147,10 @@ def demo(args: Namespace) -> None:
 
 def predict(args: Namespace) -> int:
     model = _model(args, args.device)
-    options = {key: getattr(args, key) for key in ("explain", "polygons", "exact")}
+    options = {
+        key: getattr(args, key)
+        for key in ("explain", "polygons", "probabilities", "every", "exact")
+    }
     failures = model.write_results(args.inputs, args.out, **options)
     say(f"Results are in {args.out}")
     if failures:

@@ -5,16 +5,16 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from mmseg_moe.utils.cache import cache_folder, file_stamp, keep_in_cache, text_digest
 from mmseg_moe.utils.console import track
 from mmseg_moe.utils.errors import InputError, first_line
 
-from .analysis.sample_stats import read_sample_stats
+from .analysis.sample_stats import SampleStats, read_sample_stats
 from .io.masks import Value
-from .problems import raise_problems
+from .problems import DataProblem, raise_problems
 
 MAX_ENTRIES = 1_000_000
 MAX_BYTES = 100 * 2**30
@@ -89,6 +89,9 @@ def unpacked(path: Path) -> Path:
     return folder
 
 
+READING = ("mask_suffix", "masks", "images", "exif", "group_by", "seed")
+
+
 @dataclass(frozen=True)
 class DataOptions:
     """The flags for reading a data folder. docs/own-data.md explains each."""
@@ -97,6 +100,7 @@ class DataOptions:
     mask_values: Sequence[Sequence[Value]] | None = None
     void: Sequence[Value] = ()
     mask_suffix: str = ""
+    masks: str = ""
     images: str = ""
     exif: str = "auto"
     group_by: str = ""
@@ -105,9 +109,19 @@ class DataOptions:
 
     def dataset_settings(self) -> dict:
         """Return the arguments of a ``LabelledFolder`` that reads the data in this way."""
-        keys = ("mask_suffix", "images", "exif", "group_by", "seed")
-        stated = [key for key in keys if getattr(self, key) != getattr(DataOptions, key)]
+        stated = [key for key in READING if getattr(self, key) != getattr(DataOptions, key)]
         return {key: getattr(self, key) for key in (*stated, "empty")}
+
+
+def _turned_against_the_evidence(samples: Sequence[SampleStats]) -> list[DataProblem]:
+    """Sizes show that a tool ignores quarter turns, but cannot show it of other turns."""
+    if not any(stats.is_as_stored for stats in samples):
+        return []
+    drawn = [s for s in samples if s.mask and s.mask.names is not None and not s.is_as_stored]
+    unsure = [s for s in drawn if s.orientation > 1 and (s.orientation < 5 or len({*s.size}) == 1)]
+    cause = "its EXIF tag turns it, and other images were labelled with no regard to theirs"
+    remedy = "Pass --exif ignore if labels match the stored pixels, or else --exif apply"
+    return [DataProblem(stats.sample.image, cause, remedy) for stats in unsure]
 
 
 class FolderScan:
@@ -118,16 +132,18 @@ class FolderScan:
         from .formats.all_formats import ExportFolder, read_all_formats
 
         self.root = Path(root).expanduser()
-        self.options = options
         if not is_data(root):
             raise InputError(
                 f"Not found: {root}. Name the data's folder, in a config by --data-root."
             )
         files = self.root if self.root.is_dir() else unpacked(self.root)
-        self.folder = ExportFolder(files, options.mask_suffix, options.images)
+        self.folder = ExportFolder(files, options.mask_suffix, options.images, options.masks)
+        self.options = replace(options, masks=self.folder.mask_folder)
         self.contents = read_all_formats(self.folder)
         self.samples, problems = read_sample_stats(self.contents.samples, options.exif)
         self.problems = self.contents.problems + problems
+        if options.exif == "auto":
+            self.problems += _turned_against_the_evidence(self.samples)
         self.notes = list(self.contents.notes)
         if not self.samples:
             raise_problems(self.problems)

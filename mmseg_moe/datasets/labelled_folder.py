@@ -12,7 +12,7 @@ from mmseg_moe.utils import InputError
 from mmseg_moe.utils.config import find_typed_dicts
 
 from .analysis.sample_stats import SampleStats
-from .folder_scan import DataOptions, FolderScan
+from .folder_scan import READING, DataOptions, FolderScan
 from .index import SPLITS, DatasetIndex, FoldNames, Sides, index_folder
 from .mask_decoder import MaskDecoder
 from .problems import DataProblem
@@ -60,6 +60,7 @@ class LabelledFolder(SceneDataset):
             and in ``val``. Other images get a side by ``seed``.
         group_by: ``'folder'`` or a regular expression, for the images that must stay together.
         mask_suffix: Which masks to take, where images have several.
+        masks: The folder of masks, from ``data_root``. By default it is looked for.
         images: Which folder of images to take, where masks have several.
         empty: Whether images without shapes are ``'background'``, or are to ``'skip'``.
             ``'ask'`` takes them as background unless they are the majority, which it refuses.
@@ -80,6 +81,7 @@ class LabelledFolder(SceneDataset):
         seed: int = 0,
         group_by: str = "",
         mask_suffix: str = "",
+        masks: str = "",
         images: str = "",
         empty: str = "background",
         class_list: Sequence[Sequence] = (),
@@ -94,6 +96,7 @@ class LabelledFolder(SceneDataset):
             raise InputError(f"empty must be 'background', 'skip' or 'ask', got {empty!r}")
         self.settings = {**kwargs, "split": split, "folds": folds, "sides": sides, "seed": seed}
         self.settings.update(group_by=group_by, mask_suffix=mask_suffix, images=images, empty=empty)
+        self.settings["masks"] = masks
         if index is not None:
             self.index = index
         self.split = split
@@ -161,8 +164,7 @@ class LabelledFolder(SceneDataset):
 
 
 def _options(settings: Mapping) -> DataOptions:
-    keys = ("mask_suffix", "images", "exif", "group_by", "seed")
-    stated = {key: settings[key] for key in keys if key in settings}
+    stated = {key: settings[key] for key in READING if key in settings}
     return DataOptions(empty=settings.get("empty", "background"), **stated)
 
 

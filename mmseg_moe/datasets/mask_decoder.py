@@ -17,6 +17,12 @@ def is_background(name: str) -> bool:
     return name.strip("_ ").lower() in (BACKGROUND, "bg", "unlabeled", "unlabelled")
 
 
+def background_of(classes: Sequence[str]) -> int | None:
+    """Return the class that is no object: by its name, or the first of two, or the value 0."""
+    named = next((number for number, name in enumerate(classes) if is_background(name)), None)
+    return 0 if named is None and (len(classes) == 2 or classes[0] in ("0", "0:0:0")) else named
+
+
 _REMEDY = "Correct the label, or give the value a class (or None, for void) in mask_values"
 
 

@@ -5,10 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from mmseg_moe.utils import InputError
 
 from .io.masks import RawMask, Value
 
+REST = "rest"  # in --mask-values, every value that is not given
+MAX_CLASSES_IN_A_MASK = 48
 VOC_BORDER = (224, 224, 192)  # the colour of index 255 in VOC's palette
 # Each value in the labels, and its class. None is ignored.
 ValueNames = list[tuple[Value, str | None]]
@@ -16,6 +20,8 @@ ValueNames = list[tuple[Value, str | None]]
 
 def parse_value(text: str) -> Value:
     text = text.strip()
+    if text == REST:
+        return text
     if re.fullmatch(r"-?\d+", text):
         return int(text)
     if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
@@ -41,12 +47,14 @@ class MaskValues:
         self.in_colour = False
         self.mixes_255_with_objects = False
         self._index_of: dict[Value, int] = {}
+        self._sets: list[set] = []
         for mask in masks:
             self._add(mask)
 
     def _add(self, mask: RawMask) -> None:
         numbers = mask.numbers or []
         counts = mask.counts.tolist()
+        self._sets.append(set(numbers or mask.colours) - {255})
         self.in_colour |= mask.numbers is None
         self.mixes_255_with_objects |= 255 in numbers and not set(numbers) <= {0, 255}
         readings: list[tuple] = [(numbers, self.numbers), (mask.colours, self.colours)]
@@ -69,6 +77,16 @@ class MaskValues:
         commonest = max((n for level, n in greys.items() if 24 < level < 232), default=0)
         return 0 in self.numbers and commonest < 0.2 * greys.total() < 0.02 * self.numbers.total()
 
+    def _cannot_be_classes(self) -> bool:
+        """Whether they number objects, in each image or throughout, or are a photo's own."""
+        sizes = [len(values) for values in self._sets]
+        count_up = np.mean([values == set(range(len(values))) for values in self._sets]) >= 0.9
+        vary = (len(set(sizes)) >= 3 and max(sizes) > 6) or min(sizes) > 24
+        holders = Counter(value for values in self._sets for value in values)
+        lone = [*holders.values()].count(1)
+        are_unique = len(sizes) > 3 and lone > max(12, 0.9 * len(holders))
+        return (count_up and vary) or are_unique or max(sizes) > MAX_CLASSES_IN_A_MASK
+
     def _ambiguous(self, found: Counter, cause: str) -> InputError:
         lines = [
             f"  {format_value(value):>11}  {100 * count / found.total():6.2f} %"
@@ -78,7 +96,7 @@ class MaskValues:
         return InputError(
             "\n".join([f"{cause}. The masks hold {len(found)} values:", *lines])
             + "\nPass --mask-values with each class's value, in the order of --classes, and "
-            "--void with any value to ignore."
+            f"--void with any value to ignore. `{REST}` stands for all other values."
         )
 
     def mapping(
@@ -103,6 +121,10 @@ class MaskValues:
             values = [[value] for value in self._guess(found, len(classes), void, in_colour)]
         if len(values) != len(classes):
             raise InputError(f"--mask-values has {len(values)} entries for {len(classes)} classes")
+        others = sorted(set(found) - set(map(same_kind, given)))
+        values = [
+            [v for one in group for v in (others if one == REST else [one])] for group in values
+        ]
         named = zip(classes, values, strict=True)
         pairs: ValueNames = [(same_kind(value), name) for name, group in named for value in group]
         pairs += [(value, None) for value in void]
@@ -130,6 +152,14 @@ class MaskValues:
         soft_edges = not (indices or self.in_colour) and 0 < middle < 0.02 and present[-2] >= 240
         if soft_edges or (len(present) > 32 and rare < 0.05 and not indices):
             raise self._ambiguous(found, "The masks seem to have been smoothed or resized")
+        if self._cannot_be_classes():
+            raise InputError(
+                f"The masks hold {len(found)} values, which seem to number objects, or to be "
+                f"a photo's, as in {[*self.example.values()][-1]}. For objects, pass --classes "
+                f"background,object --mask-values 0,{REST}. For a colour that is painted on the "
+                f"photo, pass --classes background,object --mask-values {REST},R:G:B. If they are "
+                "classes, name them with --classes."
+            )
         gaps = [] if self.in_colour else [high - low for low, high in pairwise(present)]
         # Beside class numbers 255 is void. Beside grey levels it is white.
         uneven = gaps and max(gaps) - min(gaps) > 1

@@ -1,8 +1,10 @@
 """``mmseg-moe export``: an ONNX graph that has been shown to equal `predict`."""
 
 import copy
+import inspect
 import io
 import json
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,6 +21,7 @@ from mmseg_moe.datasets.transforms.resize import resize_image
 from mmseg_moe.inference.onnx_predictor import METADATA_KEY, NETWORK, onnx, session_of, with_graph
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.inference.preprocessing import Preprocessing
+from mmseg_moe.ops import regions
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 from mmseg_moe.utils import InputError, Output, first_line
 
@@ -84,6 +87,8 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
     description.update(align_corners=model.align_corners, out_channels=model.out_channels)
     description.update(threshold=model.decode_head.threshold, size=size and list(size))
     description["mask_values"] = predictor.meta.get("mask_values") or []  # for `test`
+    description["score_details"] = {"min_areas": predictor.min_areas}
+    description.update(depth=spec.scaling and spec.scaling.kind[1], test_cfg=settings["test_cfg"])
     description.update(predictor.provenance.without_blind_folds().to_meta())
     described = {"classes": predictor.classes, "palette": predictor.palette}
     described[METADATA_KEY] = description  # type: ignore[assignment]
@@ -120,6 +125,7 @@ def _disagreement(graph: Any, predictor: Predictor, sizes: list, seed: int = 0) 
     session = session_of(graph)
     predictor = copy.copy(predictor)
     predictor.fast = False
+    predictor.familiarity = None  # a graph has one scale
     for number, size in enumerate(sizes):
         images = _trial_images(predictor.input, size, 2 if number == 1 else 1, seed)  # type: ignore[arg-type]
         expected = np.stack(predictor.probabilities([Raster("A trial", image) for image in images]))
@@ -134,7 +140,9 @@ def _disagreement(graph: Any, predictor: Predictor, sizes: list, seed: int = 0) 
 
 
 def _write_script(graph: Path) -> Path:
-    code = Path(__file__).with_name("onnx_script.py").read_text("utf-8").partition("\n")[2]
+    script = Path(__file__).with_name("onnx_script.py").read_text("utf-8").partition("\n")[2]
+    shared = inspect.getsource(regions).partition("\n")[2]
+    code = re.sub(r"from mmseg_moe.*", lambda _: shared, script, count=1)
     output = Output.beside(graph.with_suffix(".py"), "onnx script")
     head = f'# {output.stamp}\n"""Predict a mask, with only ONNX Runtime and Pillow."""\n'
     return output.write(head + code.replace('"model.onnx"', ascii(graph.name)))

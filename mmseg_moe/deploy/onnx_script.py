@@ -8,20 +8,49 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
+from mmseg_moe.ops.regions import with_thresholds, without_small_regions
+
 MODEL = Path(__file__).with_name("model.onnx")
 
 
-def predict(session: onnxruntime.InferenceSession, image: Image.Image) -> np.ndarray:
-    """H×W class indices. The graph does all resizing and scaling."""
+def read(path: str, bands: int, depth: str | None) -> np.ndarray:
+    """H×W×bands, upright. ``depth`` is ``None`` for a model of photos."""
+    image: Image.Image = Image.open(path)
+    is_deep = ";16" in str(image.tile) or image.mode[0] in "IF"  # type: ignore[attr-defined]
+    found = "float" if image.mode == "F" else "16-bit" if is_deep else "8-bit"
+    # Pillow drops the low bytes of deep colour, and knows nothing of pixels that have no data.
+    is_lossy = (is_deep and len(image.getbands()) > 1) or 42113 in getattr(image, "tag_v2", ())
+    has_pages = getattr(image, "n_frames", 1) > 1 and image.format != "MPO"
+    if found != (depth or "8-bit") or is_lossy or has_pages:
+        raise ValueError(
+            f"this script cannot read it as {depth or '8-bit'}; `mmseg-moe predict` may"
+        )
     image = ImageOps.exif_transpose(image) or image
-    if session.get_inputs()[0].shape[1] == 3:
-        image = image.convert("RGB")
-    pixels = np.atleast_3d(np.asarray(image, np.float32)).transpose(2, 0, 1)
-    logits = session.run(None, {"image": pixels[None]})[0][0]
+    mode = "RGBA" if bands == 4 else "RGB"
+    pixels = np.atleast_3d(np.asarray(image if is_deep else image.convert(mode)))
+    if bands == 1 and np.ptp(pixels, axis=2).max() <= 8:  # grey, saved as colour
+        pixels = pixels[..., :1] if is_deep else pixels[..., 1:2]
+    if pixels.shape[2] != bands or (bands == 4 and image.mode != "RGBA"):
+        raise ValueError(f"the model takes {bands} band(s)")
+    return pixels
+
+
+def predict(session: onnxruntime.InferenceSession, path: str) -> np.ndarray:
+    """H×W class indices. The graph does all resizing and scaling."""
+    settings = json.loads(metadata(session)["mmseg_moe"])
+    pixels = read(path, session.get_inputs()[0].shape[1], settings["depth"])
+    if settings["size"] and list(pixels.shape[:2]) != settings["size"]:
+        raise ValueError(f"the model takes only a height and a width of {settings['size']}")
+    logits = session.run(None, {"image": pixels.astype(np.float32).transpose(2, 0, 1)[None]})[0][0]
+    thresholds = settings["test_cfg"].get("thresholds")
     if len(logits) == 1:
-        threshold = json.loads(metadata(session)["mmseg_moe"])["threshold"]
-        return logits[0] > np.log(threshold / (1 - threshold))
-    return logits.argmax(0)
+        logits = np.concatenate([0 * logits, logits])
+        thresholds = thresholds or [None, settings["threshold"]]
+    scores = logits.transpose(1, 2, 0)
+    if thresholds:
+        scores = np.exp(scores - scores.max(2, keepdims=True))
+        scores = with_thresholds(scores / scores.sum(2, keepdims=True), np.array(thresholds, float))
+    return without_small_regions(scores.argmax(2), settings["test_cfg"])
 
 
 def metadata(session: onnxruntime.InferenceSession) -> dict[str, str]:
@@ -32,7 +61,10 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(f"Usage: python {sys.argv[0]} PHOTO MASK.png")
     session = onnxruntime.InferenceSession(str(MODEL), providers=["CPUExecutionProvider"])
-    labels = predict(session, Image.open(sys.argv[1])).astype(np.uint8)
+    try:
+        labels = predict(session, sys.argv[1]).astype(np.uint8)
+    except (OSError, ValueError) as error:
+        sys.exit(f"{sys.argv[1]}: {error}")
     mask = Image.fromarray(labels)
     mask.putpalette(np.array(json.loads(metadata(session)["palette"]), np.uint8).tobytes())
     with open(sys.argv[2], "xb") as stream:  # an existing file is not replaced

@@ -43,7 +43,7 @@ def model_card(predictor: BasePredictor, meta: dict, path: Path, config: str | N
 
 
 # What a checkpoint says of its training that names no path, beside its record and its score.
-KEPT_META = ("iter", "mask_values", "terms", "credit", "inherited_terms")
+KEPT_META = ("iter", "mask_values", "terms", "credit", "inherited_terms", "familiarity")
 
 
 def _public_parts(predictor: BasePredictor) -> list[dict]:
@@ -122,6 +122,7 @@ def publish(
         raise InputError(f"Some weights are not finite{advice}")
     meta: dict[str, Any] = {key: predictor.meta[key] for key in KEPT_META if key in predictor.meta}
     meta.update(predictor.provenance.to_meta(), **Score.from_meta(predictor.meta).to_meta())
+    meta["score_details"]["min_areas"] = getattr(predictor, "min_areas", None)
     stated = {key: text for key, text in (("terms", terms), ("credit", credit)) if text}
     if any(meta.get(key, text) != text for key, text in stated.items()):  # they still bind
         earlier = {key: meta[key] for key in ("terms", "credit") if key in meta}

@@ -47,7 +47,7 @@ def _use_safe_parts(cfg: Config) -> list[str]:
         hooks.setdefault(name, {"type": kind})
     hooks.setdefault("checkpoint", {"type": "AtomicCheckpointHook", "interval": 1})
     # None turns a hook off, which mmengine allows only for its own.
-    ours = (*DEFAULT_HOOKS, "gate_monitor", "checkpoint_fit", "detail")
+    ours = (*DEFAULT_HOOKS, "gate_monitor", "checkpoint_fit", "detail", "familiarity")
     cfg.default_hooks = {k: hook for k, hook in hooks.items() if hook is not None or k not in ours}
     parts = [cfg.default_hooks.checkpoint, cfg.get("train_cfg")]
     parts += [*as_list(cfg.get("val_evaluator")), *as_list(cfg.get("test_evaluator"))]

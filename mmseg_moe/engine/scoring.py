@@ -6,17 +6,19 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.dist import all_gather_object
 from mmengine.evaluator import Evaluator
-from mmengine.runner import Runner
+from mmengine.runner import Runner, TestLoop
 from mmseg.structures import SegDataSample
 from torch.utils.data import Dataset
 
 from mmseg_moe.datasets.labelled_folder import evenly_spaced
+from mmseg_moe.datasets.mask_decoder import background_of
 from mmseg_moe.datasets.scene_dataset import describe_split
 from mmseg_moe.evaluation import SceneParsingMetric
-from mmseg_moe.evaluation.score import Score, score_images
+from mmseg_moe.evaluation.score import Score, score_images, with_recommended_areas
 from mmseg_moe.evaluation.scored_image import ScoredImage, full_path
 from mmseg_moe.evaluation.selection import Selection
 
@@ -78,6 +80,7 @@ class ScoringEvaluator(Evaluator):
         self.dataset = loop.dataloader.dataset
         self.selection = selection
         self.claims = claims
+        self.is_test = isinstance(loop, TestLoop)
         self.score: Score | None = None
         self.scored: list[ScoredImage] = []
         self.example: tuple[str, torch.Tensor] | None = None
@@ -85,6 +88,14 @@ class ScoringEvaluator(Evaluator):
         for metric in self.metrics:
             if isinstance(metric, SceneParsingMetric):
                 metric.unmeasured = selection.unmeasured
+
+    def ask_for_thresholds(self, batch: dict) -> None:
+        """Have the model give what the report needs to try thresholds, which takes time."""
+        classes = self.dataset.metainfo.get("classes") or ()
+        is_object = [label != background_of(classes) for label in range(len(classes))]
+        for sample in batch["data_samples"]:
+            if classes and isinstance(sample, SegDataSample):
+                sample.is_object = torch.tensor(is_object)
 
     def _fill_in_old_classes(self, sample: SegDataSample, void: int) -> None:
         """An extension's data labels only its claims, so any other answer is right elsewhere."""
@@ -107,7 +118,8 @@ class ScoringEvaluator(Evaluator):
             return
         if not self._pending and isinstance(data_batch["inputs"][0], torch.Tensor):
             self.example = labelled[0].img_path, data_batch["inputs"][0]
-        self._pending += [ScoredImage.of(sample, len(classes), void) for sample in labelled]
+        for sample in labelled:
+            self._pending.append(ScoredImage.of(sample, len(classes), void, self.is_test))
 
     def evaluate(self, size: int) -> dict:
         metrics = self._inner.evaluate(size)
@@ -123,6 +135,11 @@ class ScoringEvaluator(Evaluator):
         classes = self.dataset.metainfo["classes"]
         score = score_images(self.scored, self.selection, classes, figures, scored_on, self.claims)
         self.score = replace(score, detail=getattr(self.model, "detail", 1.0))
+        if not self.is_test:
+            self.score = with_recommended_areas(self.score, self.scored)
+            total, pixels = np.sum([image.loss for image in self.scored], 0)
+            if pixels and score.headline == "mIoU":
+                self.score.figures["val_loss"] = round(float(total / pixels), 4)
         return {**{k: v for k, v in metrics.items() if k not in figures}, **self.score.figures}
 
 
@@ -147,6 +164,8 @@ def validate_without_hooks(runner: Runner, most: int | None = None) -> Score:
     with getattr(runner.train_loop, "validating", nullcontext)():
         for number, batch in enumerate(runner.val_dataloader):
             if number in chosen:
+                if most is None:
+                    evaluator.ask_for_thresholds(batch)
                 evaluator.process(predict(batch), batch)
     evaluator.evaluate(len(runner.val_dataloader.dataset))
     return evaluator.score

@@ -1,7 +1,8 @@
-"""The metrics of §5.1, from exact integer counts."""
+"""The metrics of §5.1, from exact integer counts, and the Hausdorff distance."""
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 
@@ -51,3 +52,19 @@ def summary(counts: np.ndarray) -> dict[str, float]:
     }
     scores["score"] = (scores["aAcc"] + scores["mIoU"]) / 2
     return {name: round(float(value), 2) for name, value in scores.items()}
+
+
+def hausdorff_distances(labels: np.ndarray, predicted: np.ndarray, void: int) -> dict[int, float]:
+    """For each class that both maps have: the larger of the two directed 95th percentiles."""
+    borders = []
+    for values in (labels, np.where(labels == void, void, predicted)):
+        padded = np.pad(values, 1, constant_values=void)
+        sides = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+        is_border = np.any([values != side for side in sides], 0) & (values != void)
+        borders.append((np.argwhere(is_border), values[is_border]))
+    distances = {}
+    for label in np.intersect1d(borders[0][1], borders[1][1]).tolist():
+        first, second = (points[of_points == label] for points, of_points in borders)
+        directed = KDTree(first).query(second)[0], KDTree(second).query(first)[0]
+        distances[label] = float(max(np.percentile(values, 95) for values in directed))
+    return distances

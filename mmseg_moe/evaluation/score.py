@@ -10,12 +10,14 @@ import numpy as np
 from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.utils import file_digest, some
 
+from .operating_points import describe_areas, operating_points, recommended_area, region_counts
 from .pixel_counts import mean_iou, per_class
-from .scored_image import ScoredImage, count_regions
+from .scored_image import ScoredImage
 from .selection import Selection
 
 RESAMPLES = 1000
 OUT_OF_FOLD = "the training images, each by a model that never saw it"
+_DETAILS = ("groups", "interval", "unmeasured", "caveats", "detail", "speed", "min_areas", "advice")
 _ADVICE = "For one, run `mmseg-moe test` on labelled images that are new to it."
 
 
@@ -67,6 +69,7 @@ class Score:
         caveats: What else a reader should know.
         detail: The share of each image that the model looked at closely.
         speed: What prediction takes, and what that share gains and costs, in words.
+        min_areas, advice: The least areas that these images recommend, by class, and their effect.
         classes, images: The figures of each, by name.
         left_out: For each image that was not scored, why.
     """
@@ -80,6 +83,8 @@ class Score:
     caveats: list[str] = field(default_factory=list)
     detail: float = 1.0
     speed: str = ""
+    min_areas: dict[str, int] | None = None
+    advice: str = ""
     classes: dict[str, dict] = field(default_factory=dict)
     images: dict[str, dict] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -137,13 +142,12 @@ class Score:
         if self.unmeasured:
             names = some(self.unmeasured, 30)
             sentences.append(f"These classes could not be measured, and are in no mean: {names}.")
-        return [*sentences, *self.caveats, *filter(None, [self.speed])]
+        return [*sentences, *self.caveats, *filter(None, [self.speed, self.advice])]
 
     def to_meta(self) -> dict:
         """Return what a checkpoint keeps. It names no file."""
-        details = ("groups", "interval", "unmeasured", "caveats", "detail", "speed")
         meta = {"scores": self.figures, "scored_on": self.scored_on, "scored_images": self.count}
-        return {**meta, "score_details": {key: getattr(self, key) for key in details}}
+        return {**meta, "score_details": {key: getattr(self, key) for key in _DETAILS}}
 
     @classmethod
     def from_meta(cls, meta: Mapping) -> "Score":
@@ -191,19 +195,31 @@ def _class_rows(
             "recall": 100 * correct / labelled,
             "Dice": 200 * correct / (predicted + labelled),
         }
-    regions = count_regions(
-        np.concatenate([image.labelled for image in scored]),
-        np.concatenate([image.predicted for image in scored]),
-        len(classes),
-    )
+    points = [image.points for image in scored]
+    distances = [[i.distances[k] for i in scored if k in i.distances] for k in range(len(classes))]
+    if any(distances):
+        columns["HD95"] = np.array([np.mean(values or np.nan) for values in distances])
     return {
         name: {
             **{key: rounded(c[label]) if measured[label] else None for key, c in columns.items()},
             "pixels": int(labelled[label]),
-            "regions": {key: int(column[label]) for key, column in regions.items()},
+            "regions": region_counts(points, label),
+            "operating_points": operating_points(points, classes, label) if measured[label] else [],
         }
         for label, name in enumerate(classes)
     }
+
+
+def with_recommended_areas(score: Score, scored: Sequence[ScoredImage]) -> Score:
+    points = [image.points for image in scored]
+    areas = {
+        name: recommended_area(points, label, row["pixels"])
+        for label, (name, row) in enumerate(score.classes.items())
+        if row["operating_points"]
+    }
+    has_effect = max(areas.values(), default=1) > 1
+    advice = describe_areas(score.classes, areas) if has_effect else ""
+    return replace(score, min_areas=areas, advice=advice)
 
 
 def _image_row(image: ScoredImage, counts: np.ndarray, group: int, classes: Sequence[str]) -> dict:
@@ -267,6 +283,9 @@ def score_images(
         },
         left_out={os.path.relpath(path, root): why for path, why in selection.left_out.items()},
     )
+    distances = [row["HD95"] for row in score.classes.values() if row.get("HD95") is not None]
+    if distances:
+        score.figures["HD95"] = round(float(np.mean(distances)), 2)
     if selection.is_flattered:
         score = replace(score, figures={**metrics, "mIoU": round(headline, 2)})
         return score.withdrawn(score.count)

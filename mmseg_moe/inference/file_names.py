@@ -10,7 +10,7 @@ from mmseg_moe.datasets.io.masks import PREDICTED
 from mmseg_moe.utils import InputError, say_notes
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
-OUTPUT_FOLDERS = ("masks", "overlays", "explain", "labelme")
+OUTPUT_FOLDERS = ("masks", "overlays", "explain")
 
 
 def is_video(path: str | Path) -> bool:

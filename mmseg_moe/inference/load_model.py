@@ -25,7 +25,6 @@ from mmseg_moe.checkpoint.stored_config import (
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.evaluation.score import Score
 from mmseg_moe.models import MediatedClassifier
-from mmseg_moe.models.segmentors.router import set_detail
 from mmseg_moe.utils import InputError, Output, find_cause, first_line, show, track
 from mmseg_moe.utils.config import dataset_configs, read_config, settle_model_config
 
@@ -33,6 +32,7 @@ from .file_names import find_inputs
 from .predict_files import Model
 from .predictor import BasePredictor
 from .preprocessing import is_several
+from .settings import ByClass, Settings
 
 
 class ClassPredictor(BasePredictor):
@@ -49,8 +49,10 @@ class ClassPredictor(BasePredictor):
     def write_results(
         self, inputs: Sequence[str | Path], out: str | Path, **options: Any
     ) -> list[str]:
-        if options.get("explain") or options.get("polygons"):
-            raise InputError("--explain and --polygons are for segmentation models")
+        if options.get("explain") or options.get("polygons") or options.get("probabilities"):
+            raise InputError(
+                "--explain, --polygons and --probabilities are for segmentation models"
+            )
         output = Output(Path(out, "predictions.json")).require_free()
         names, failures = find_inputs(inputs, Path(out))
         rankings = {}
@@ -105,6 +107,9 @@ def load_model(
     config: str | Path | None = None,
     device: str | None = None,
     detail: float | None = None,
+    threshold: ByClass | None = None,
+    min_area: ByClass | None = None,
+    scale: str | None = None,
     exact: bool = False,
 ) -> Any:
     """Load a zoo name, a checkpoint, a work directory, a published folder, ``hf://…`` or ONNX.
@@ -113,18 +118,21 @@ def load_model(
         config: Needed only for a checkpoint that MMSeg's own tools wrote, or with custom types.
         device: By default a GPU, where there is one.
         detail: The share of each image to look at closely, in place of the model's own.
+        threshold: By class, the probability from which a pixel has it, as in ``{'crack': 0.7}``.
+        min_area: By class, the pixels under which a region is removed; or ``'auto'``.
+        scale: Whether a large image is made of ``'tiles'``, or is one of the ``'photos'``.
         exact: Keep to fp32.
     """
     where = _usable_device(device)
     path = locate_checkpoint(name)
+    settings = Settings(detail, threshold, min_area, scale)
     if path.suffix.lower() == ".onnx":
         from mmseg_moe.inference.onnx_predictor import load_onnx
 
-        if detail is not None:
-            raise InputError("An ONNX file keeps the detail that it was exported with")
-        return load_onnx(path)
+        return load_onnx(path, settings)
     checkpoint = replace(read_checkpoint(path), name=str(name))
     stored = stored_config(checkpoint)
+    meta: dict = checkpoint.meta | own_terms(checkpoint)
     with DefaultScope.overwrite_default_scope("mmseg"):
         if config is not None:
             parts, dataset_meta = _described_by(config, checkpoint)
@@ -139,8 +147,7 @@ def load_model(
             raise InputError("The config has no test pipeline to prepare images with")
         if parts["model"]["type"] in ("EncoderDecoder", "LeanEncoderDecoder"):  # the same labels
             parts["model"].update(type="LeanEncoderDecoder", keep_logits=False)
-        if detail is not None:
-            set_detail(parts["model"], detail)
+        settings.apply(parts["model"], parts["test_pipeline"], dataset_meta["classes"], meta)
         try:
             with _WithoutRandomWeights():
                 model = revert_sync_batchnorm(MODELS.build(ConfigDict(parts["model"])))
@@ -148,11 +155,13 @@ def load_model(
             cause = find_cause(error) or first_line(error)
             raise InputError(f"The model of {name} cannot be built here: {cause}") from error
         load(model, checkpoint, TEST, parts)
-        meta = checkpoint.meta | own_terms(checkpoint)
+        if scale and meta.get("familiarity"):
+            meta["familiarity"] = {**meta["familiarity"], "may_be_either": False, "pixel_sizes": []}
         if isinstance(model, MediatedClassifier):
             return ClassPredictor(model.to(where).eval(), parts, dataset_meta, meta)
         predictor = Model(model.to(where).eval(), parts, dataset_meta, meta)
     predictor.fast &= not exact
-    if predictor.detail != Score.from_meta(meta).detail:  # that was another model's score
-        meta.pop("scores", None)
+    predictor.path = path
+    if threshold or min_area or predictor.detail != Score.from_meta(meta).detail:
+        meta.pop("scores", None)  # they were of other settings
     return predictor

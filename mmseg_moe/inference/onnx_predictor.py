@@ -15,7 +15,6 @@ from mmseg.registry import MODELS
 from torch import Tensor
 
 from mmseg_moe.checkpoint.stored_config import config_from_json, safe_inference_config
-from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.ops import banded_logits as bands
@@ -23,6 +22,8 @@ from mmseg_moe.ops.sliding_windows import SlidingWindows
 from mmseg_moe.utils import InputError, first_line
 
 from .predict_files import Model
+from .prediction import Prepared
+from .settings import Settings
 
 try:
     import onnx
@@ -70,7 +71,8 @@ class OnnxNetwork:
         if any(weight.external_data for weight in graph.initializer):
             raise ValueError("it refers to other files")
         self.session = session_of(with_graph(model, graph))
-        self.windows = SlidingWindows.from_test_cfg(parts["model"].get("test_cfg") or {})
+        self.test_cfg = parts["model"].get("test_cfg") or {}
+        self.windows = SlidingWindows.from_test_cfg(self.test_cfg)
         self.align_corners = description["align_corners"]
         self.out_channels = description["out_channels"]
         self.decode_head = SimpleNamespace(threshold=description["threshold"])
@@ -86,7 +88,7 @@ class OnnxNetwork:
 
 
 class OnnxPredictor(Model):
-    def prepare(self, image: Any) -> tuple[Raster, Any]:
+    def prepare(self, image: Any) -> Prepared:
         raster = self.read(image)
         size = self.meta["size"]
         if size and list(raster.pixels.shape[:2]) != size:
@@ -95,7 +97,9 @@ class OnnxPredictor(Model):
         return super().prepare(raster)
 
 
-def load_onnx(path: Path) -> Model:
+def load_onnx(path: Path, settings: Settings) -> Model:
+    if settings.detail is not None or settings.scale:
+        raise InputError("An ONNX file keeps the detail and the scale that it was exported with")
     try:
         model = onnx.load_from_string(path.read_bytes())
         metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -104,8 +108,12 @@ def load_onnx(path: Path) -> Model:
         description = json.loads(metadata[METADATA_KEY])
         parts = safe_inference_config(config_from_json(description["config"]), str(path))
         names = {key: json.loads(metadata[key]) for key in ("classes", "palette")}
+        settings.apply(parts["model"], (), names["classes"], description)
+        network = OnnxNetwork(model, parts, description)
         with DefaultScope.overwrite_default_scope("mmseg"):
-            return OnnxPredictor(OnnxNetwork(model, parts, description), parts, names, description)
+            predictor = OnnxPredictor(network, parts, names, description)
+        predictor.path = path
+        return predictor
     except InputError:
         raise
     except Exception as error:  # protobuf and ONNX Runtime have errors of their own
@@ -116,9 +124,9 @@ def load_onnx(path: Path) -> Model:
 class ExportedSegmentor(BaseModel):
     """An ONNX file in the place of a test config's model, so that it is scored like any other."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, **settings: Any) -> None:
         super().__init__()
-        self.predictor = load_onnx(Path(path))
+        self.predictor = load_onnx(Path(path), Settings(**settings))
         self.meta = self.predictor.meta
 
     def forward(self, inputs: Tensor, data_samples: list, mode: str = "predict") -> list:

@@ -18,7 +18,7 @@ from mmseg_moe.datasets.io.masks import count_codes
 from mmseg_moe.datasets.mask_decoder import is_background
 from mmseg_moe.utils import Output
 
-from .predictor import Prediction
+from .prediction import Prediction
 
 MIN_AGREEMENT = 0.983  # tools fill a polygon's edge differently, and should still get 98 %
 # From coarse to fine, as shares of the image's side.

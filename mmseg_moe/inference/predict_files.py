@@ -1,18 +1,17 @@
 """``mmseg-moe predict``: results for files and folders."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
-from mmseg_moe.datasets.io.masks import IGNORE_INDEX, PREDICTED
-from mmseg_moe.datasets.io.raster import upright
-from mmseg_moe.datasets.io.tiff import NO_DATA, ORIENTATION, geotiff_tags
-from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.datasets.io.places import place_of
+from mmseg_moe.datasets.problems import DataProblem, note_about
+from mmseg_moe.utils import say_notes
 from mmseg_moe.utils.cache import text_digest
 from mmseg_moe.utils.console import Progress, show
 from mmseg_moe.utils.errors import InputError
@@ -20,8 +19,6 @@ from mmseg_moe.utils.files import file_digest
 from mmseg_moe.utils.machine import available_cores
 from mmseg_moe.utils.outputs import Output
 from mmseg_moe.visualization.label_maps import (
-    Palette,
-    colour_table,
     overlay,
     to_viewable_rgb,
     write_jpeg,
@@ -29,45 +26,18 @@ from mmseg_moe.visualization.label_maps import (
     write_png,
 )
 
+from .familiarity import NOT_CHECKED
 from .file_names import find_inputs, is_video, output_stems
+from .maps import write_geojson, write_geotiff
 from .polygons import CocoFile, write_labelme
 from .predictor import Predictor
 from .results_table import ResultsTable
 from .streaming import MANY, TRIAL, Result, choose_arithmetic, stream, write_behind
 
-PIXEL_SCALE = 33550
-TRANSFORMATION = 34264
-
-
-def write_geotiff(labels: np.ndarray, palette: Palette, image: Path, output: Output) -> None:
-    """A mask in the image's own place on the map, which refers to its pixels as stored."""
-    tags, turn = geotiff_tags(image) or ([], 1)
-    labels = upright(labels, {6: 8, 8: 6}.get(turn, turn))
-    tags = [*tags, (ORIENTATION, "H", 1, turn, True)]
-    colours = {}
-    if len(palette) <= IGNORE_INDEX:
-        tags.append((NO_DATA, "s", 0, str(IGNORE_INDEX), True))
-        table = 257 * colour_table(palette).T.astype(np.uint16)
-        colours = {"photometric": "palette", "colormap": table}
-    mark = f"{PREDICTED.decode()} {output.stamp}"
-    with output.writing() as path:
-        options: dict = {"compression": "zlib", "metadata": None, **colours}
-        tifffile.imwrite(path, labels, software=mark, extratags=tags, **options)
-
-
-def pixel_area(image: Path) -> float | None:
-    """In the square of the map's own unit. Tie points alone do not give one."""
-    tags = {code: value for code, _, _, value, _ in (geotiff_tags(image) or ([], 1))[0]}
-    if len(tags.get(PIXEL_SCALE, ())) >= 2:
-        return abs(tags[PIXEL_SCALE][0] * tags[PIXEL_SCALE][1])
-    if len(tags.get(TRANSFORMATION, ())) == 16:
-        return abs(float(np.linalg.det(np.reshape(tags[TRANSFORMATION], (4, 4))[:2, :2])))
-    return None
-
-
 MAX_WRITERS = 8
-PICTURES = ("overlays", "explain")
+PICTURES = ("overlays", "explain", "probabilities")
 SUFFIXES = {"masks": ".png", "overlays": ".jpg", "explain": ".png", "labelme": ".json"}
+SUFFIXES.update(geojson=".geojson", probabilities=".npy")
 
 
 def source_digest(file: Path) -> str:
@@ -84,9 +54,13 @@ def _outputs(
     if is_video(file):
         return {"video": Output(out / "overlays" / f"{stem}.mp4", source)}
     paths = {kind: out / kind / f"{stem}{SUFFIXES[kind]}" for kind in kinds}
-    with suppress(DataProblem, OSError):
-        if geotiff_tags(file):
-            paths["map"] = out / "masks" / f"{stem}.tif"
+    place = None
+    with suppress(DataProblem):  # predicting it will report that
+        place = place_of(file)
+    if place:
+        paths["map"] = out / "masks" / f"{stem}.tif"
+    if "geojson" in kinds and not (place and place.pixel_size):
+        raise InputError(f"--polygons geojson needs a coordinate system, and {file} names none")
     outputs = {kind: predictor.label_file(path, source) for kind, path in paths.items()}
     return outputs | {kind: Output(paths[kind], source) for kind in PICTURES if kind in paths}
 
@@ -98,24 +72,27 @@ def predict_files(
     *,
     explain: bool = False,
     polygons: str | None = None,
+    probabilities: bool = False,
+    every: int = 1,
     exact: bool = False,
 ) -> list[str]:
     """Write every readable file's results below ``out``; return the others' errors."""
     out = Path(out).expanduser()
     if explain and not predictor.explains:
         raise InputError("--explain needs one of this package's decode heads, and not ONNX")
+    if every < 1 or polygons not in (None, "coco", "labelme", "geojson"):
+        raise InputError("--every must be 1 or more, and --polygons coco, labelme or geojson")
     names, failures = find_inputs(inputs, out)
     for failure in failures:
         show(failure, sys.stderr)
     stems = output_stems(names)
     videos = list(filter(is_video, names))
-    if videos and (explain or polygons):
-        raise InputError(f"{videos[0]} is a video, and --explain and --polygons are for images")
-    kinds = ["masks", "overlays"]
-    if explain:
-        kinds.append("explain")
-    if polygons == "labelme":
-        kinds.append("labelme")
+    asked = {"explain": explain, "probabilities": probabilities, str(polygons): polygons}
+    if videos and any(asked.values()):
+        raise InputError(
+            f"{videos[0]} is a video, and --explain, --polygons and --probabilities are for images"
+        )
+    kinds = ["masks", "overlays", *(kind for kind in SUFFIXES if asked.get(kind))]
     targets = {file: _outputs(predictor, file, stem, out, kinds) for file, stem in stems.items()}
     sources = {file.resolve() for file in targets}
     for output in (output for outputs in targets.values() for output in outputs.values()):
@@ -128,25 +105,40 @@ def predict_files(
         output = predictor.label_file(out / "polygons.json", together).require_free()
         coco = CocoFile(output, predictor.classes)
 
-    table = ResultsTable(out, predictor.classes)
+    table = ResultsTable(out, predictor.classes, predictor.identity)
+    remarks: dict[str, list[str]] = defaultdict(list)
+
+    def record(file: Path, result: Result, frame: int | None, area: float | None = None) -> None:
+        table.add(names[file].as_posix(), result.prediction, area, frame)
+        if result.prepared.note:
+            remarks[result.prepared.note].append(result.name)
+        if result.prediction.unfamiliar not in ("", NOT_CHECKED):
+            remarks[f"are unfamiliar ({result.prediction.unfamiliar})"].append(result.name)
 
     def write(result: Result) -> None:
         file = Path(result.name)
-        raster = result.raster
+        raster = result.prepared.raster
         prediction = result.prediction
         labels = prediction.labels
         outputs = targets[file]
         classes = predictor.classes
         palette = predictor.palette
+        place = place_of(file)
         write_labels(labels, palette, outputs["masks"])
-        if "map" in outputs:
-            write_geotiff(labels, palette, file, outputs["map"])
+        if place:
+            write_geotiff(labels, palette, place, outputs["map"])
+        if place and "geojson" in outputs:
+            write_geojson(labels, classes, place, outputs["geojson"])
         if "labelme" in outputs:
             write_labelme(labels, classes, file, outputs["labelme"])
         if coco:
             coco.add(prediction, names[file].as_posix())
-        area = pixel_area(file) if "map" in outputs else None
-        table.add(names[file].as_posix(), prediction, area)
+        if prediction.probabilities is not None:
+            with outputs["probabilities"].writing() as path, path.open("wb") as stream:
+                np.save(stream, prediction.probabilities)
+                stream.write(outputs["probabilities"].stamp.encode())  # numpy reads no further
+        has_area = place and not place.control_points
+        record(file, result, None, abs(place.transform.determinant) if place and has_area else None)
         if explain:
             write_png(predictor.explain(raster, labels), outputs["explain"])
         write_jpeg(overlay(to_viewable_rgb(raster), labels, classes, palette), outputs["overlays"])
@@ -164,6 +156,7 @@ def predict_files(
     was_fast = predictor.fast
     try:
         predictor.fast = was_fast and not exact
+        predictor.keeps_probabilities = probabilities
         if len(images) >= MANY and not exact:
             choose_arithmetic(predictor, images[:: len(images) // TRIAL][:TRIAL])
         results = stream(predictor, ((str(file), file) for file in images))
@@ -172,13 +165,18 @@ def predict_files(
         for file in videos:
             from .video import predict_video  # FFmpeg is slow to import
 
-            add_row = partial(table.add, names[file].as_posix())
             frames = out / "masks" / stems[file]
-            report(predict_video(predictor, file, targets[file]["video"], frames, exact, add_row))
+            video = targets[file]["video"]
+            report(
+                predict_video(predictor, file, video, frames, exact, every, partial(record, file))
+            )
     finally:
         predictor.fast = was_fast
+        predictor.keeps_probabilities = False
         progress.close()
         table.save()
+    for remark, files in remarks.items():
+        say_notes(note_about(files, f"image(s) {remark}"))
     if coco:
         coco.write()
     return failures

@@ -4,18 +4,19 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from mmengine.dataset import Compose
 from PIL import Image
 from torch import Tensor
 
+from mmseg_moe.checkpoint import config_to_json
+from mmseg_moe.checkpoint.locate import PUBLISHED_NAME
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX
-from mmseg_moe.datasets.io.raster import Raster
+from mmseg_moe.datasets.io.raster import Raster, require_within_limits
 from mmseg_moe.datasets.provenance import Provenance
 from mmseg_moe.datasets.transforms.loading import KNOWN_LOADERS
 from mmseg_moe.models import ExplainableHead, LeanEncoderDecoder
@@ -23,55 +24,15 @@ from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.ops import banded_logits as bands
 from mmseg_moe.ops.arithmetic import fast_arithmetic
 from mmseg_moe.ops.batching import map_in_batches
-from mmseg_moe.utils import InputError, Output
+from mmseg_moe.ops.sliding_windows import SlidingWindows
+from mmseg_moe.utils import InputError, Output, file_digest, text_digest
 from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import palette_of, to_viewable_rgb
 
+from .familiarity import NOT_CHECKED, Familiarity, Look
+from .prediction import CONFIDENCE_STRIDE, Prediction, Prepared
 from .preprocessing import Preprocessing, Source, UnknownStep, as_raster, is_several
-
-CONFIDENCE_STRIDE = 4  # a softmax at every pixel would cost more than the labels do
-
-
-class Prediction(NamedTuple):
-    """H×W class indices.
-
-    Attributes:
-        confidence: The top probability at every fourth row and column. NaN is no data.
-    """
-
-    labels: np.ndarray
-    confidence: np.ndarray
-
-    @classmethod
-    def from_logits(
-        cls, logits: bands.BandedLogits, threshold: float | None, dtype: torch.dtype
-    ) -> "Prediction":
-        confidence = []
-
-        def read(start: int, stop: int) -> Tensor:
-            band = logits.read(start, stop)
-            sample = band[-start % CONFIDENCE_STRIDE :: CONFIDENCE_STRIDE, ::CONFIDENCE_STRIDE]
-            if logits.classes == 1:
-                sample = F.pad(sample, (1, 0))
-            confidence.append(sample.softmax(2).amax(2))
-            return band
-
-        labels = bands.labels([logits._replace(read=read)], threshold, dtype)
-        return cls(labels.cpu().numpy(), torch.cat(confidence).cpu().numpy())
-
-    def mark_no_data(self, missing: np.ndarray, label: int) -> None:
-        self.labels[missing] = label
-        self.confidence[missing[::CONFIDENCE_STRIDE, ::CONFIDENCE_STRIDE]] = np.nan
-
-    def mean_confidence(self, covered: np.ndarray | None = None, x: int = 0, y: int = 0) -> float:
-        """Of the whole image, or of the pixels that a mask covers from this corner."""
-        values = self.confidence
-        if covered is not None:
-            rows, columns = np.nonzero(covered)
-            values = values[(rows + y) // CONFIDENCE_STRIDE, (columns + x) // CONFIDENCE_STRIDE]
-        values = values[np.isfinite(values)]
-        return round(float(values.mean()), 4) if len(values) else 0.0
-
+from .scaling import Scaling, choose_scaling
 
 T = TypeVar("T")
 IMAGES_AT_ONCE = 16
@@ -88,6 +49,7 @@ class BasePredictor:
         model: The torch module.
         config: What it was built from: ``model`` and ``test_pipeline``.
         meta: What else its file says of it.
+        path: That file.
         band_scaling: Its ``ScaleBands`` step, or ``None`` if it takes photos.
     """
 
@@ -104,6 +66,7 @@ class BasePredictor:
         if other:
             raise InputError(f"This model reads its input with {other[0]}: use MMSeg's own API")
         self._pipeline = Compose(steps)
+        self.path: Path | None = None
         self.band_scaling = next((step for step in steps if step["type"] == "ScaleBands"), None)
         self._bands = len(self.band_scaling["ranges"]) if self.band_scaling else None
 
@@ -115,6 +78,14 @@ class BasePredictor:
     @cached_property
     def _file_mark(self) -> str:
         return self.provenance.file_mark()
+
+    @cached_property
+    def identity(self) -> str:
+        """Its name, and a digest of its weights and its settings."""
+        assert self.path
+        is_in_folder = self.path.suffix == ".pth" or self.path.name == PUBLISHED_NAME
+        name = self.path.absolute().parent.name if is_in_folder else self.path.stem
+        return f"{name}@{text_digest(file_digest(self.path), config_to_json(self.config))[:8]}"
 
     def label_file(self, path: Path, source: str) -> Output:
         """Return a file for its labels, which will pass its record on to whatever trains on it."""
@@ -158,6 +129,8 @@ class Predictor(BasePredictor):
     ) -> None:
         super().__init__(model, config, dataset_meta, meta)
         self.fast = _has_only_known_parts(model)
+        self.familiarity = Familiarity.from_meta(self.meta)
+        self.keeps_probabilities = False
         self.input: Preprocessing | None = None
         self.unknown_step = type(model).__name__
         try:
@@ -176,6 +149,11 @@ class Predictor(BasePredictor):
         return getattr(self.model, "detail", 1.0)
 
     @property
+    def min_areas(self) -> dict[str, int] | None:
+        """Those that its run recommends, by class."""
+        return self.meta.get("score_details", {}).get("min_areas")
+
+    @property
     def explains(self) -> bool:
         return isinstance(getattr(self.model, "decode_head", None), ExplainableHead)
 
@@ -191,84 +169,108 @@ class Predictor(BasePredictor):
         if isinstance(self.model, LeanEncoderDecoder):
             batch = self.model.data_preprocessor(batch)
             return self.model.logit_rows(batch["inputs"][0], batch["data_samples"][0].metainfo)
-        logits = self.model.test_step(batch)[0].seg_logits.data
-        return bands.stored(logits.logit(1e-7) if len(logits) == 1 else logits)
+        return bands.of_sample(self.model.test_step(batch)[0])
 
-    def prepare(self, image: Source) -> tuple[Raster, np.ndarray | None]:
+    def prepare(self, image: Source) -> Prepared:
         """All that comes before the network, which another thread may do."""
         raster = self.read(image)
-        return raster, self.input.prepare(raster) if self.input else None
+        if self.input is None:
+            return Prepared(raster)
+        usual = Scaling(self.input, self.model.windows)
+        scaling = choose_scaling(raster, usual, self.config, self.familiarity, self._look)
+        return Prepared(raster, scaling.input.prepare(raster), scaling.windows, scaling.note)
+
+    def look_at(self, image: Source) -> Look:
+        """Return what ``Familiarity`` judges an image by."""
+        prepared = self.prepare(image)
+        return self._look(prepared.pixels, prepared.windows)
+
+    def _look(self, pixels: np.ndarray, windows: SlidingWindows) -> Look:
+        def convert(logits: bands.BandedLogits, _: Prepared) -> Look:
+            bands.labels([logits], 0.5)  # windows run as they are read
+            return Look.of(pixels, logits.features)
+
+        small = Raster("", pixels[::8, ::8])  # the size of the labels, which are thrown away
+        return self._map_logits(convert, [Prepared(small, pixels, windows)])[0]
 
     @torch.no_grad()
     def _map_logits(
-        self,
-        convert: Callable[[bands.BandedLogits], T],
-        prepared: Sequence[tuple[Raster, Any]],
+        self, convert: Callable[[bands.BandedLogits, Prepared], T], prepared: Sequence[Prepared]
     ) -> list[T]:
         """Call ``convert`` on each image's logits, which have the image's own size."""
         spec = self.input
         if spec is None:
-            return [convert(self._through_mmseg(raster)) for raster, _ in prepared]
-        sizes = [spec.padded_size(*pixels.shape[:2]) for _, pixels in prepared]
+            return [convert(self._through_mmseg(item.raster), item) for item in prepared]
+        sizes = [spec.padded_size(*item.pixels.shape[:2]) for item in prepared]
 
         def predict(indices: list[int]) -> list[T]:
             batch = [prepared[index] for index in indices]
             height, width = sizes[indices[0]]
-            if height * width > self.model.windows.above:
-                logits = [self._in_windows(pixels, (height, width)) for _, pixels in batch]
+            if any(height * width > item.windows.above for item in batch):
+                logits = [self._in_windows(item, (height, width)) for item in batch]
             else:
                 whole = slice(0, height), slice(0, width)
-                inputs = [spec.window(pixels, *whole, self.device) for _, pixels in batch]
+                inputs = [spec.window(item.pixels, *whole, self.device) for item in batch]
                 logits = self._network(torch.cat(inputs))
             results = []
-            for (raster, pixels), rows in zip(batch, logits, strict=True):
-                rows = bands.cropped(rows, 0, width - pixels.shape[1], 0, height - pixels.shape[0])
-                rows = bands.resized(rows, raster.pixels.shape[:2], self.model.align_corners)
-                results.append(convert(rows))
+            for item, rows in zip(batch, logits, strict=True):
+                tall, wide = item.pixels.shape[:2]
+                rows = bands.cropped(rows, 0, width - wide, 0, height - tall)
+                rows = bands.resized(rows, item.raster.pixels.shape[:2], self.model.align_corners)
+                results.append(convert(rows, item))
             return results
 
         return map_in_batches(predict, sizes, self.device)
 
-    def _in_windows(self, pixels: np.ndarray, size: tuple[int, int]) -> bands.BandedLogits:
+    def _in_windows(self, item: Prepared, size: tuple[int, int]) -> bands.BandedLogits:
         def run(down: slice, across: slice) -> bands.BandedLogits:
             assert self.input
-            return self._network(self.input.window(pixels, down, across, self.device))[0]
+            return self._network(self.input.window(item.pixels, down, across, self.device))[0]
 
-        return self.model.windows.rows(run, *size, self.model.out_channels)
+        return item.windows.rows(run, *size, self.model.out_channels)
 
-    def predict(self, prepared: Sequence[tuple[Raster, Any]]) -> list[Prediction]:
+    def _to_prediction(self, logits: bands.BandedLogits, item: Prepared) -> Prediction:
+        tops: list[Tensor] = []
+        every: list[Tensor] = []
+        logits = bands.watched(logits, CONFIDENCE_STRIDE, lambda p: tops.append(p.amax(2)))
+        if self.keeps_probabilities:
+            size = 4 * logits.height * logits.width * len(self.classes)
+            require_within_limits(f"The probabilities of {item.raster.name}", 0, size)
+            logits = bands.watched(logits, 1, lambda p: every.append(p.cpu().permute(2, 0, 1)))
+        threshold = self.model.decode_head.threshold if logits.classes == 1 else None
         dtype = torch.uint8 if len(self.classes) <= 256 else torch.int32
+        labels = bands.labels([logits], threshold, self.model.test_cfg, dtype)
+        unfamiliar = NOT_CHECKED
+        if self.familiarity and self.input:
+            unfamiliar = self.familiarity.objection(Look.of(item.pixels, logits.features))
+        probabilities = torch.cat(every, 1).numpy() if every else None
+        confidence = torch.cat(tops).cpu().numpy()
+        prediction = Prediction(labels.cpu().numpy(), confidence, unfamiliar, probabilities)
+        if item.raster.missing is not None and len(self.classes) <= IGNORE_INDEX:
+            prediction.mark_no_data(item.raster.missing, IGNORE_INDEX)
+        return prediction
 
-        def to_prediction(logits: bands.BandedLogits) -> Prediction:
-            threshold = self.model.decode_head.threshold if logits.classes == 1 else None
-            return Prediction.from_logits(logits, threshold, dtype)
+    def predict(self, prepared: Sequence[Prepared]) -> list[Prediction]:
+        return self._map_logits(self._to_prediction, prepared)
 
-        results = self._map_logits(to_prediction, prepared)
-        for (raster, _), prediction in zip(prepared, results, strict=True):
-            if raster.missing is not None and len(self.classes) <= IGNORE_INDEX:
-                prediction.mark_no_data(raster.missing, IGNORE_INDEX)
-        return results
-
-    def label(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
-        return [prediction.labels for prediction in self.predict(prepared)]
-
-    def _probabilities(self, prepared: Sequence[tuple[Raster, Any]]) -> list[np.ndarray]:
-        return self._map_logits(lambda rows: bands.probabilities(rows).numpy(), prepared)
-
-    def _each(self, images: Any, job: Any) -> Any:
-        if not is_several(images):
-            return job([self.prepare(images)])[0]
+    def _each(self, images: Any, convert: Callable[[bands.BandedLogits, Prepared], object]) -> Any:
+        several = images if is_several(images) else [images]
         results = []
-        for start in range(0, len(images), IMAGES_AT_ONCE):
-            results += job([*map(self.prepare, images[start : start + IMAGES_AT_ONCE])])
-        return results
+        for start in range(0, len(several), IMAGES_AT_ONCE):
+            prepared = [*map(self.prepare, several[start : start + IMAGES_AT_ONCE])]
+            results += self._map_logits(convert, prepared)
+        return results if is_several(images) else results[0]
 
     def __call__(self, image: Source | Sequence[Source]) -> Any:
-        return self._each(image, self.label)
+        return self._each(image, lambda logits, item: self._to_prediction(logits, item).labels)
 
     def probabilities(self, image: Source | Sequence[Source]) -> Any:
         """K×H×W floats that sum to one over the classes."""
-        return self._each(image, self._probabilities)
+        return self._each(image, lambda logits, _: bands.probabilities(logits).numpy())
+
+    def result(self, image: Source | Sequence[Source]) -> Any:
+        """A ``Prediction``: the ``labels``, and why the image is ``unfamiliar``, if it is."""
+        return self._each(image, self._to_prediction)
 
     def explain(self, image: Source, labels: np.ndarray | None = None) -> Image.Image:
         """Draw the prediction and the weight maps. ``labels`` saves predicting again."""

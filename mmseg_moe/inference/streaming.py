@@ -10,13 +10,13 @@ import cv2
 import numpy as np
 import torch
 
-from mmseg_moe.datasets.io.raster import Raster
 from mmseg_moe.datasets.problems import DataProblem
 from mmseg_moe.ops.arithmetic import supports_bf16
 from mmseg_moe.ops.batching import batch_pixels
 from mmseg_moe.utils import first_line, say
 
-from .predictor import Prediction, Predictor
+from .prediction import Prediction, Prepared
+from .predictor import Predictor
 from .preprocessing import Source
 
 LARGE_PIXELS = 2**24  # such an image is the only one in memory
@@ -34,13 +34,12 @@ class Result:
     name: str
     failure: str | None = None
     pixels: int = 0
-    raster: Raster = field(init=False)
-    resized: np.ndarray | None = field(init=False)
+    prepared: Prepared = field(init=False)
     prediction: Prediction = field(init=False)
 
     def release(self) -> None:
         """Free its arrays, though loop variables still refer to it."""
-        for name in ("raster", "resized", "prediction"):
+        for name in ("prepared", "prediction"):
             vars(self).pop(name, None)
 
 
@@ -56,13 +55,13 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Source]) -> None:
             prepared = [predictor.prepare(image)]
         except (DataProblem, MemoryError):
             continue
-        if prepared[0][0].pixels[..., 0].size > LARGE_PIXELS:
+        if prepared[0].raster.pixels[..., 0].size > LARGE_PIXELS:
             return
         results = []
         times = []
         for predictor.fast in (False, True):
             start = time.perf_counter()
-            results += predictor.label(prepared)
+            results.append(predictor.predict(prepared)[0].labels)
             times.append(time.perf_counter() - start)
         predictor.fast = False
         same.append(np.mean(results[0] == results[1]))
@@ -77,8 +76,10 @@ def choose_arithmetic(predictor: Predictor, images: Iterable[Source]) -> None:
 def _read(predictor: Predictor, name: str, image: Source) -> Result:
     result = Result(name)
     try:
-        result.raster, result.resized = predictor.prepare(image)
-        result.pixels = result.raster.pixels[..., 0].size
+        result.prepared = predictor.prepare(image)
+        result.pixels = result.prepared.raster.pixels[..., 0].size
+        if predictor.keeps_probabilities:  # they take the memory of that many more images
+            result.pixels *= len(predictor.classes)
     except DataProblem as problem:
         result.failure = str(problem)
     except _NETWORK_ERRORS as error:
@@ -89,7 +90,7 @@ def _read(predictor: Predictor, name: str, image: Source) -> Result:
 def _predict(predictor: Predictor, batch: list[Result]) -> list[Result]:
     readable = [result for result in batch if not result.failure]
     try:
-        predictions = predictor.predict([(result.raster, result.resized) for result in readable])
+        predictions = predictor.predict([result.prepared for result in readable])
     except (DataProblem, *_NETWORK_ERRORS) as error:
         if len(readable) == 1:
             name = readable[0].name
@@ -135,6 +136,8 @@ def write_behind(
         try:
             if not result.failure:
                 write(result)
+        except DataProblem as problem:
+            return str(problem)
         except (MemoryError, cv2.error) as error:
             return f"{result.name}: its results could not be drawn ({first_line(error)})."
         return result.failure

@@ -103,9 +103,10 @@ def predict_video(
     video: Output,
     masks: Path,
     exact: bool,
-    on_frame: Callable[..., None],
+    every: int,
+    on_frame: Callable[[Result, int], None],
 ) -> str | None:
-    """Returns what went wrong, if anything did. ``on_frame`` gets each prediction and number."""
+    """Returns what went wrong, if anything did. ``on_frame`` gets each result and its number."""
     reader = _VideoReader(file)
     first_frames = [frame for frame, _ in islice(reader, TRIAL)]
     if not first_frames:
@@ -115,19 +116,19 @@ def predict_video(
         return predictor.label_file(masks / f"{number:06}.png", f"{video.stamp} {number}")
 
     if masks.exists():
-        for number in range(reader.stated_frames):
+        for number in range(0, reader.stated_frames, every):
             mask_of(number).require_free()
-    is_long = reader.stated_frames >= MANY or not reader.stated_frames
+    is_long = reader.stated_frames >= MANY * every or not reader.stated_frames
     if is_long and not exact:
         choose_arithmetic(predictor, first_frames)
 
     failures: list[str] = []
-    progress = Progress(file.name, reader.stated_frames)
+    progress = Progress(file.name, -(-reader.stated_frames // every))
 
     times: dict[str, tuple[int, float]] = {}
 
     def frames() -> Iterator[tuple[str, Raster]]:
-        for number, (frame, time) in enumerate(reader):
+        for number, (frame, time) in islice(enumerate(reader), 0, None, every):
             if failures:
                 return
             times[f"{file}, frame {number}"] = number, time
@@ -136,14 +137,14 @@ def predict_video(
     def write(result: Result) -> None:
         number, time = times.pop(result.name)
         labels = result.prediction.labels
-        on_frame(result.prediction, frame=number)
+        on_frame(result, number)
         write_labels(labels, predictor.palette, mask_of(number))
-        rgb = to_viewable_rgb(result.raster)
+        rgb = to_viewable_rgb(result.prepared.raster)
         writer.add(overlay(rgb, labels, predictor.classes, predictor.palette), time)
 
     with video.writing() as path:
         height, width = first_frames[0].pixels.shape[:2]
-        writer = _OverlayWriter(path, height, width, reader.rate)
+        writer = _OverlayWriter(path, height, width, reader.rate / every)
         try:
             for failure in write_behind(stream(predictor, frames()), write):
                 progress.advance()

@@ -1,26 +1,33 @@
 """Logits that are worked out a band of rows at a time, and so never exist at full size."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .geometry import bilinear, bilinear_axis
+from .regions import with_thresholds, without_small_regions
 
 BAND_ELEMENTS = 2**20  # a larger band leaves the cache
 GPU_BAND_ELEMENTS = 2**26  # a band must outweigh its kernel launches
 
 
 class BandedLogits(NamedTuple):
-    """A height×width×classes map. ``read(start, stop)`` gives those rows of it."""
+    """A height×width×classes map. ``read(start, stop)`` gives those rows of it.
+
+    Attributes:
+        features: The backbone's mean features, for each window that has been run so far.
+    """
 
     height: int
     width: int
     classes: int
     read: Callable[[int, int], Tensor]
     on_gpu: bool = False
+    features: Sequence[Tensor] = ()
 
 
 def stored(logits: Tensor) -> BandedLogits:
@@ -28,6 +35,12 @@ def stored(logits: Tensor) -> BandedLogits:
     table = logits.permute(1, 2, 0).float().contiguous()
     height, width, classes = table.shape
     return BandedLogits(height, width, classes, lambda top, end: table[top:end], table.is_cuda)
+
+
+def of_sample(sample: Any) -> BandedLogits:
+    """Wrap MMSeg's ``seg_logits``, which for a single channel are probabilities."""
+    logits = sample.seg_logits.data
+    return stored(logits.logit(1e-7) if len(logits) == 1 else logits)
 
 
 def resized(source: BandedLogits, size: Sequence[int], align_corners: bool) -> BandedLogits:
@@ -77,36 +90,55 @@ def _spans(rows: BandedLogits) -> Iterator[tuple[int, int]]:
     return ((start, min(start + step, rows.height)) for start in range(0, rows.height, step))
 
 
+def softmax(band: Tensor) -> Tensor:
+    """A single channel gives two classes."""
+    return (F.pad(band, (1, 0)) if band.shape[2] == 1 else band).softmax(2)
+
+
 def probabilities(rows: BandedLogits) -> Tensor:
-    """K×H×W. A single channel gives two classes."""
+    """K×H×W."""
     result = torch.empty(max(rows.classes, 2), rows.height, rows.width)
     for start, stop in _spans(rows):
-        band = rows.read(start, stop)
-        band = F.pad(band, (1, 0)) if rows.classes == 1 else band
-        result[:, start:stop] = band.softmax(2).permute(2, 0, 1)
+        result[:, start:stop] = softmax(rows.read(start, stop)).permute(2, 0, 1)
     return result
 
 
+def watched(rows: BandedLogits, stride: int, watch: Callable[[Tensor], object]) -> BandedLogits:
+    """As ``rows`` is read, give ``watch`` the probabilities of evenly spaced pixels, by bands."""
+
+    def read(start: int, stop: int) -> Tensor:
+        band = rows.read(start, stop)
+        watch(softmax(band[-start % stride :: stride, ::stride]))
+        return band
+
+    return rows._replace(read=read)
+
+
 def labels(
-    views: Sequence[BandedLogits], threshold: float | None = None, dtype: torch.dtype = torch.int64
+    views: Sequence[BandedLogits],
+    threshold: float | None = None,
+    test_cfg: Mapping | None = None,
+    dtype: torch.dtype = torch.int64,
 ) -> Tensor:
     """The H×W labels of one map, or of the mean probabilities of several.
 
-    With a single channel, the label is whether its sigmoid passes ``threshold``.
+    Args:
+        threshold: What the sigmoid of a single channel must pass.
+        test_cfg: Its ``thresholds`` and ``min_areas`` are applied.
     """
-    height, width, classes = views[0][:3]
-    result = None
+    thresholds = (test_cfg or {}).get("thresholds")
+    if views[0].classes == 1 and not thresholds:
+        thresholds = [None, threshold]
+    parts = []
     for start, stop in _spans(views[0]):
-        bands = (view.read(start, stop) for view in views)
-        if classes == 1:
-            assert threshold is not None
-            chosen = sum(band[..., 0].sigmoid() for band in bands) / len(views) > threshold
-        else:
-            scores = next(bands) if len(views) == 1 else sum(band.softmax(2) for band in bands)
-            chosen = torch.as_tensor(scores).max(2).indices
-        chosen = torch.as_tensor(chosen)
-        if result is None:
-            result = chosen.new_empty((height, width), dtype=dtype)
-        result[start:stop] = chosen
-    assert result is not None
+        bands = [view.read(start, stop) for view in views]
+        scores: Any = bands[0]
+        if thresholds or len(views) > 1:
+            scores = sum(map(softmax, bands)) / len(views)
+        if thresholds:
+            scores = with_thresholds(scores, scores.new_tensor(np.array(thresholds, float)))
+        parts.append(scores.max(2).indices.to(dtype))
+    result = torch.cat(parts)
+    if test_cfg and test_cfg.get("min_areas"):
+        return torch.from_numpy(without_small_regions(result.cpu().numpy(), test_cfg)).to(result)
     return result

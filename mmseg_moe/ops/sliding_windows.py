@@ -57,6 +57,7 @@ class SlidingWindows(NamedTuple):
         down = self.weights(tall, 0)
         across = self.weights(wide, 1)
         live: dict[int, list[BandedLogits]] = {}
+        features: list[Tensor] = []
 
         def read(start: int, stop: int) -> Tensor:
             needed = [top for top in tops if top < stop and top + tall > start]
@@ -66,6 +67,7 @@ class SlidingWindows(NamedTuple):
             for top in needed:
                 if top not in live:
                     live[top] = [run(slice(top, top + tall), span) for span in columns]
+                    features.extend(x for window in live[top] for x in window.features)
                 first = max(start, top)
                 last = min(stop, top + tall)
                 for span, window in zip(columns, live[top], strict=True):
@@ -80,4 +82,10 @@ class SlidingWindows(NamedTuple):
             assert total is not None and shares is not None
             return total.div_(shares)
 
-        return BandedLogits(height, width, classes, read)
+        return BandedLogits(height, width, classes, read, features=features)
+
+
+def windows_of(side: int, multiple: int) -> dict:
+    """Return the ``test_cfg`` of a model to which any larger input would be unfamiliar."""
+    stride = min(side, max(1, round(0.8 * side / multiple)) * multiple)
+    return dict(slide_above=round(1.5 * side**2), crop_size=(side, side), stride=(stride, stride))

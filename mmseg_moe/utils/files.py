@@ -83,14 +83,14 @@ def _lock(file: BinaryIO) -> None:
 
 @contextmanager
 def locked(folder: str | Path) -> Iterator[None]:
-    """Hold a work directory against other runs, until the block or the process ends."""
-    folder = Path(folder).resolve()
-    if folder in _held:
+    """Hold a folder against other runs, until the block or the process ends."""
+    path = Path(folder).resolve() / ".mmseg-moe.lock"
+    if path in _held:
         yield
         return
     with reporting_unwritable(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / ".mmseg-moe.lock").open("ab")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("ab")
     with file:
         try:
             _lock(file)
@@ -100,8 +100,8 @@ def locked(folder: str | Path) -> Iterator[None]:
             ) from error
         except OSError:
             pass  # many clusters' file systems have no locks
-        _held.add(folder)
+        _held.add(path)
         try:
             yield
         finally:
-            _held.remove(folder)
+            _held.remove(path)

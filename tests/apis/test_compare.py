@@ -1,16 +1,18 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import block_folder, cli, tiny_config
+from support import block_folder, cli, save, tiny_config
 
 import mmseg_moe
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.train_variants import shares_stage_one
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.evaluation.comparison import FinishedRun, Variant, summary_rows
+from mmseg_moe.evaluation.comparison import FinishedRun, Variant, read_run, summary_rows
+from mmseg_moe.evaluation.comparison_files import ComparisonFiles
 from mmseg_moe.evaluation.score import interval_around, resampled_mean_iou
 
 
@@ -37,6 +39,7 @@ def test_metrics_json_equals_the_scores_of_the_predictions(planned):
         precision=both / predicted.sum(), Dice=2 * both / (predicted.sum() + true.sum())
     )
     assert metrics["classes"]["red"].pop("regions")["found"] > 3
+    assert metrics["classes"]["red"].pop("operating_points")
     assert metrics["classes"]["red"] == pytest.approx(expected, abs=0.1) and len(names) == 3
     assert metrics["interval"][0] <= metrics["mIoU"] <= metrics["interval"][1]
 
@@ -131,3 +134,38 @@ def test_configs_are_trained_from_one_first_stage(scenes, capsys):
         == 1
     )
     assert "had another model.decode_head.channels" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_varied_setting_is_shown_at_its_best_rate(scenes, capsys):
+    shutil.copytree(scenes, "data")
+    cfg = tiny_config("data", "unused", 4)
+    del cfg.default_hooks["report"]
+    Path("one.py").write_text(cfg.pretty_text)
+    line = "compare one.py --vary model.decode_head.channels 4 6 --rates 1e-2 1e-9 --work-dir runs"
+    assert cli(line) == 0
+    for row, channels in zip(read_csv("runs/comparison.csv"), (4, 6), strict=True):
+        tried = Path("runs").glob(f"*channels={channels}*/seed_0/metrics.json")
+        first, second = (read_json(path)["mIoU"] for path in tried)
+        assert float(row["mIoU"]) == max(first, second)
+        assert row["model.decode_head.channels"] == str(channels)
+    assert "also chose its rate" in capsys.readouterr().out
+
+    save("data/masks/train/0000.png", np.zeros((48, 48), np.uint8))
+    assert cli(line) == 1
+    assert "another version of the images or labels" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("values", ["model.nothing.k 1 2", "model.decode_head.channels 4 4"])
+def test_a_bad_vary_is_refused_before_any_run(values):
+    assert cli(f"compare moe_spnet/r18_camvid --vary {values} --work-dir runs") == 1
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "escaped"), [("t.md", r"a\|\<b\>\_ 5%"), ("t.tex", r"a\textbar{}\textless{}b")]
+)
+def test_a_table_keeps_a_name_as_text(name, escaped, planned):
+    ComparisonFiles(Path(name)).write([Variant("a|<b>_ 5%", [read_run(planned / "run")])])
+    assert escaped in Path(name).read_text()
+    assert f"{read_json(planned / 'run/metrics.json')['mIoU']:.2f}" in Path(name).read_text()

@@ -143,7 +143,10 @@ def test_each_image_is_scored_by_its_own_expert(folded):
 def test_validation_needs_no_further_pass_of_the_backbone(folded, monkeypatch):
     shutil.copytree(folded, "copy")
     monkeypatch.setattr(PublishedViT, "compute", None)
-    quiet = {f"default_hooks.{name}": None for name in ("report", "gate_monitor", "detail")}
+    quiet = {
+        f"default_hooks.{name}": None
+        for name in ("report", "gate_monitor", "detail", "familiarity")
+    }
     run = mmseg_moe.train(work_dir="copy/run", resume=True, max_iters=27, cfg_options=quiet)
     assert run.scores["mIoU"] > 80
     assert (run.score.count, run.score.caveats) == (8, [])

@@ -146,3 +146,14 @@ def test_an_archive_at_hand_is_checked_by_its_contents(name, message, server, ca
     assert cli("prepare voc --archives . --data-root voc") == 1
     assert message in capsys.readouterr().err and not server.ranges
     assert not list(Path.cwd().parent.rglob("evil"))
+
+
+def test_a_whole_archive_mends_what_a_cut_one_left(server):
+    archive = Path("data/VOCdevkit/archives", benchmarks.VOC.name)
+    archive.parent.mkdir(parents=True)
+    whole = server.files[archive.name]
+    archive.write_bytes(whole[:1000].ljust(len(whole), b"\0"))
+    assert cli("prepare voc") == 1
+    archive.write_bytes(whole)
+    assert cli("prepare voc") == 0
+    assert all(Path("data", name).read_bytes() == data for name, data in voc_files().items())

@@ -53,7 +53,7 @@ def test_results_equal_the_masks_and_grow_across_calls(planned):
 
 def test_a_table_with_other_columns_is_left_alone():
     Path("results.csv").write_text("image,my notes\n")
-    table = ResultsTable(Path(), ["a", "b"])
+    table = ResultsTable(Path(), ["a", "b"], "model")
     table.add("clip.mp4", Prediction(np.eye(4, dtype=np.uint8), np.ones((1, 1))), frame=3)
     table.save()
     assert Path("results.csv").read_text() == "image,my notes\n"

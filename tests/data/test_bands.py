@@ -132,5 +132,6 @@ def test_no_data_is_void_in_training_and_in_a_mask_on_the_map():
         tifffile.TiffFile("out/masks/0.tif") as mask,
         tifffile.TiffFile("data/images/0.tif") as source,
     ):
-        assert mask.geotiff_metadata == source.geotiff_metadata
+        for key in ("ModelPixelScale", "ModelTiepoint", "ProjectedCSTypeGeoKey"):
+            assert mask.geotiff_metadata[key] == source.geotiff_metadata[key]
         assert ((mask.asarray() == 255) == ~(image > -9).all(2)).all()

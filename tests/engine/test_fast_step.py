@@ -355,5 +355,5 @@ def test_timing_a_step_for_a_plan_talks_to_no_other_process(monkeypatch):
     weight = torch.nn.Parameter(torch.zeros(2))
     gradients = GradientSum(dict(weight=weight), processes=1)
     gradients.add(dict(weight=torch.ones(2)), 0.5)
-    gradients.give_to_parameters()
+    gradients.give_to_parameters(in_bf16=False)
     assert weight.grad.tolist() == [0.5, 0.5]

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from support import REPO, block_folder, cli, free_port, launch, run, tiny_config
 
 from mmseg_moe.apis.test import run_test as evaluate
 from mmseg_moe.checkpoint import read_checkpoint, run_checkpoints
+from mmseg_moe.engine import loader_defaults, process_group
 from mmseg_moe_entry import torchrun
 
 pytestmark = pytest.mark.slow
@@ -257,3 +259,38 @@ def test_a_file_system_without_locks_does_not_stop_a_run(scenes, monkeypatch):
 
     monkeypatch.setattr("mmseg_moe.utils.files._lock", no_locks)
     assert train(tiny_config(scenes, "run", 1)).iter == 1
+
+
+def test_two_ranks_extend_and_distill(planned):
+    block_folder("more", classes=("background", "red", "green", "blue"), train=4, val=2)
+    start = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
+    options = ["--max-iters", 3, "--launcher", "pytorch"]
+    commands = {
+        "grown": ["extend", planned / "run", "more"],
+        "student": ["distill", planned / "run", planned / "data", "more", "--backbone", "tiny"],
+    }
+    for folder, command in commands.items():
+        line = [*start, "--master_port", free_port(), "-m", "mmseg_moe", *command, *options]
+        said = run(*line, "--work-dir", folder, PYTHONPATH=".", CUDA_VISIBLE_DEVICES="").stdout
+        assert said.count("2 processes") == 1
+    assert read_checkpoint("grown").classes[-1] == "blue"
+    assert read_checkpoint("student").meta["iter"] == 3
+
+
+def test_a_task_that_slurm_gives_one_card_takes_it(monkeypatch):
+    variables = dict(SLURM_PROCID="3", SLURM_NTASKS="4", SLURM_LOCALID="3", SLURM_NNODES="1")
+    monkeypatch.setattr(os, "environ", {**variables, "SLURM_GPUS_PER_TASK": "1"})
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(process_group, "get_device", lambda: "cuda")
+    monkeypatch.setattr(process_group, "init_dist", lambda *_, **__: None)
+    process_group.start_processes("slurm")
+    assert (os.environ["RANK"], os.environ["LOCAL_RANK"]) == ("3", "0")
+
+
+def test_ranks_share_the_shared_memory(monkeypatch):
+    usage = SimpleNamespace(free=8 * loader_defaults.SHARED_BYTES_PER_WORKER)
+    monkeypatch.setattr(loader_defaults, "get_device", lambda: "cuda")
+    monkeypatch.setattr(loader_defaults, "available_cores", lambda: 64)
+    monkeypatch.setattr(loader_defaults.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert loader_defaults.default_workers(training=True) == 2

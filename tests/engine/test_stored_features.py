@@ -26,7 +26,7 @@ def passes(vit, monkeypatch):
 
 def train(work_dir, *more):
     quiet = "default_hooks.report=None default_hooks.gate_monitor=None train_cfg.views=8"
-    quiet += " default_hooks.detail=None"
+    quiet += " default_hooks.detail=None default_hooks.familiarity=None"
     return cli(f"train my.py --max-iters 6 --work-dir {work_dir} --cfg-options {quiet}", *more)
 
 

@@ -2,11 +2,14 @@ import errno
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from mmengine.hooks import Hook
+from PIL import Image
 from support import tiny_config, train
 
+import mmseg_moe
 from mmseg_moe.apis.test import run_test as evaluate
 from mmseg_moe.checkpoint import read_checkpoint
 from mmseg_moe.datasets import LoadSceneImage
@@ -254,3 +257,31 @@ def test_a_segmenter_learns(scenes):
     train(cfg)
     scores = evaluate(cfg, "run")
     assert scores["aAcc"] > 60 and scores["mIoU"] > 25  # one class everywhere: under 45 and 9
+
+
+def test_early_stopping_says_why_and_saves_its_step(scenes, capsys):
+    cfg = tiny_config(scenes, "run", 20, train_cfg__val_interval=3)
+    cfg.custom_hooks = [dict(type="EarlyStoppingHook", monitor="mIoU", min_delta=99, patience=1)]
+    cfg.log_level = "INFO"
+    assert train(cfg).iter == 6
+    said = capsys.readouterr().out
+    assert "did not improve" in said
+    assert "ends the run at step 6" in said
+    assert read_checkpoint("run/iter_6.pth").meta["iter"] == 6
+
+
+def test_a_run_by_epochs_ends(scenes):
+    cfg = tiny_config(scenes, "run")
+    cfg.update(train_cfg=dict(by_epoch=True, max_epochs=2), param_scheduler=None, custom_hooks=[])
+    assert train(cfg).iter == 12
+
+
+def test_the_validation_loss_is_the_cross_entropy(trained, scenes):
+    model = mmseg_moe.load_model(trained.work_dir, exact=True)
+    losses = []
+    for path in (scenes / "images/val").iterdir():
+        labels = np.asarray(Image.open(scenes / "masks/val" / path.name))
+        right = np.take_along_axis(model.probabilities(path), labels[None].astype(int), 0)
+        losses.append(-np.log(right[0, ::8, ::8]))
+    logged = read_checkpoint(trained.work_dir).meta["scores"]["val_loss"]
+    assert logged == pytest.approx(np.mean(losses), abs=1e-3)

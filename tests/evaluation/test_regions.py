@@ -3,23 +3,18 @@ import pytest
 import torch
 from scipy import ndimage
 
-from mmseg_moe.evaluation.scored_image import (
-    MIN_PIXELS,
-    Runs,
-    count_regions,
-    find_regions,
-    from_predictions,
-)
+from mmseg_moe.evaluation.operating_points import MIN_PIXELS, count_points, region_counts
+from mmseg_moe.evaluation.pixel_counts import hausdorff_distances
+from mmseg_moe.evaluation.report.doubtful_labels import from_predictions
+from mmseg_moe.evaluation.scored_image import find_regions
+from mmseg_moe.ops.regions import Runs
 
 VOID = 3
 
 
 def both_regions(labels, prediction):
-    runs = Runs.of(torch.from_numpy(labels), torch.from_numpy(prediction))
-    return (
-        find_regions(runs, runs.labels, runs.predictions, VOID),
-        find_regions(runs, runs.predictions, runs.labels, VOID),
-    )
+    runs = Runs.of(labels, prediction)
+    return [find_regions(runs, side, VOID, labels.shape[1]) for side in (0, 1)]
 
 
 def by_scipy(own, other, counted):
@@ -54,10 +49,9 @@ def square(label, corner=4):
 def test_found_missed_and_false():
     labels = square(1) + square(1, 16)
     prediction = square(1, 5) + square(1, 30)
-    counts = count_regions(*both_regions(labels, prediction), 2)
-    assert {key: own.tolist() for key, own in counts.items()} == dict(
-        found=[1, 1], missed=[0, 1], false=[0, 1]
-    )
+    points = [count_points(labels, Runs.of(labels, prediction), None, VOID)]
+    assert region_counts(points, 0) == dict(found=1, missed=0, false=0)
+    assert region_counts(points, 1) == dict(found=1, missed=1, false=1)
 
 
 def test_a_wrong_class_and_a_forgotten_object_are_doubted_but_a_weak_class_is_not():
@@ -71,3 +65,16 @@ def test_a_wrong_class_and_a_forgotten_object_are_doubted_but_a_weak_class_is_no
         (0, 0, 1, [20, 20, 27, 27]),
         (1, 1, 2, [4, 4, 11, 11]),
     ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_hausdorff_distance_is_monais(seed):
+    metrics = pytest.importorskip("monai.metrics")
+    fields = np.random.default_rng(seed).random((2, VOID, 40, 50))
+    labels, predicted = ndimage.gaussian_filter(fields, (0, 0, 4, 4)).argmax(1)
+    maps = [
+        torch.from_numpy(np.eye(VOID)[part]).permute(2, 0, 1)[None] for part in (predicted, labels)
+    ]
+    expected = metrics.compute_hausdorff_distance(*maps, include_background=True, percentile=95)
+    found = hausdorff_distances(labels, predicted, VOID)
+    assert list(found.values()) == pytest.approx(expected[0].tolist(), abs=1e-4)

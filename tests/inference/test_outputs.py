@@ -108,7 +108,7 @@ def test_running_out_of_memory_on_one_image_does_not_end_the_batch(trained, monk
     predict = Predictor.predict
 
     def fussy(self, prepared):
-        if any(raster.name.endswith("b.png") for raster, _ in prepared):
+        if any(item.raster.name.endswith("b.png") for item in prepared):
             raise RuntimeError("DefaultCPUAllocator: not enough memory")
         return predict(self, prepared)
 

@@ -45,3 +45,11 @@ def test_a_videos_masks_do_not_collide_with_a_folder_of_its_name(trained):
     assert cli("predict", trained.work_dir, "in", "--out", "out") == 0
     masks = [Image.open(f"out/masks/{folder}/000000.png") for folder in ("clip", "clip.mp4")]
     assert [np.shape(mask) for mask in masks] == [(40, 40), (56, 56)]
+
+
+def test_every_nth_frame_keeps_its_number_and_its_time(trained):
+    write_video("clip.mkv", range(0, 700, 100))
+    assert cli("predict", trained.work_dir, "clip.mkv", "--out", "out", "--every", 3) == 0
+    assert sorted(int(path.stem) for path in Path("out/masks/clip").iterdir()) == [0, 3, 6]
+    with av.open("out/overlays/clip.mp4") as video:
+        assert [round(1000 * frame.time) for frame in video.decode(video=0)] == [0, 300, 600]

@@ -67,7 +67,13 @@ def test_the_index_and_the_card_say_what_the_file_says(entry):
 def test_a_config_trains(entry):
     cfg = load_config(entry["Config"], data_root=block_folder(train=2, val=1), max_iters=2)
     *edges, vit = cfg.model.backbone.get("backbones", [cfg.model.backbone])
-    vit.arch, cfg.model.decode_head.in_channels[1] = TINY_VIT, 64
+    vit.arch = TINY_VIT
+    head = cfg.model.decode_head
+    if head.type == "MoESPPlusHead":
+        head.in_channels[1] = 64
+    else:
+        vit.out_indices = (1, 2, 3)
+        head.in_channels = 16 if head.type == "MoESPHead" else [16] * 3
     for backbone in edges:
         backbone.init_cfg = None
     for data in dataset_configs(cfg):
@@ -87,7 +93,7 @@ def test_a_config_trains(entry):
 def test_the_zoo_is_small_and_its_index_is_whole():
     files = list((REPO / "zoo").glob("*.safetensors"))
     assert {file.stem for file in files} == {entry["Name"] for entry in zoo_models()}
-    assert len(files) == 9 and sum(file.stat().st_size for file in files) <= 57 * 2**20
+    assert sum(file.stat().st_size for file in files) <= 67 * 2**20
     for metafile in mmengine.load(REPO / "model-index.yml")["Import"]:
         for entry in mmengine.load(REPO / metafile)["Models"]:
             assert Path(REPO, entry["Config"]).is_file()

@@ -8,6 +8,7 @@ from functools import partial
 import cv2
 import numpy as np
 
+from mmseg_moe.datasets.io.places import require_same_place, sidecars
 from mmseg_moe.utils import cached_map, file_stamp, text_digest, track
 from mmseg_moe.version import __version__
 
@@ -35,6 +36,7 @@ class SampleStats:
         layout: A digest of the label's regions, which no flip, turn or renumbering changes. It is
             empty for a blank label.
         border_map: A blurred thumbnail of the label's borders.
+        is_as_stored: Whether its label was drawn with no regard to its ``orientation``.
     """
 
     sample: Sample
@@ -52,6 +54,7 @@ class SampleStats:
     layout: str = ""
     border_map: np.ndarray | None = None
     model_labelled: bool = False
+    is_as_stored: bool = False
 
     @property
     def stored_kind(self) -> tuple[int, str]:
@@ -110,6 +113,8 @@ def _digest(pixels: np.ndarray) -> str:
 def _add_label(stats: SampleStats, label: Label) -> None:
     mask = label.read(stats.size, stats.exif)
     require_same_size(stats.size, mask.codes.shape, mask.path)
+    if isinstance(label, MaskFile):
+        require_same_place(stats.sample.image, label.path, stats.size)
     _add_borders(stats, mask)
     stats.label_digest = text_digest(_digest(mask.codes), mask.names or mask.colours)[:16]
     stats.model_labelled = label.author() >= Author.MODEL
@@ -133,6 +138,7 @@ def _read(sample: Sample, exif: str) -> SampleStats | SampleProblems:
             ranges=ranges,
             digest=_digest(raster.pixels),
             thumbnail=thumbnail,
+            is_as_stored=raster.orientation != 1,
         )
         if sample.label:
             _add_label(stats, sample.label)
@@ -149,8 +155,9 @@ def _read(sample: Sample, exif: str) -> SampleStats | SampleProblems:
 
 def sample_key(sample: Sample, exif: str) -> tuple:
     """Any change to one of its files, or to how they are read, gives another."""
-    label = sample.label and (file_stamp(sample.label.path), sample.label.cache_key)
-    return __version__, np.__version__, exif, file_stamp(sample.image), label
+    paths = [sample.image, sample.label.path] if sample.label else [sample.image]
+    stamps = [file_stamp(file) for path in paths for file in (path, *sidecars(path))]
+    return __version__, np.__version__, exif, stamps, sample.label and sample.label.cache_key
 
 
 def read_sample_stats(

@@ -37,7 +37,7 @@ def _run_readers(folder: ExportFolder) -> tuple[list[FoundSamples], list[InputEr
     readings: list[FoundSamples] = []
     errors = []
     has_masks = False
-    for reader in (*MASK_FORMATS, *SHAPE_FORMATS):
+    for reader in [mask_folders.read] if folder.mask_folder else (*MASK_FORMATS, *SHAPE_FORMATS):
         if has_masks and reader in MASK_FORMATS:
             continue
         try:
@@ -132,7 +132,8 @@ def _raise_for_no_samples(
     raise InputError(
         f"{folder.root} has {len(folder.images)} image(s), and no labels in a known format. "
         "Expected images/ and masks/, or masks named like NAME_mask.png, or a segmentation export "
-        "of COCO, YOLO, LabelMe, CVAT, Roboflow, Label Studio, nnU-Net or VOC, with its images."
+        "of COCO, YOLO, LabelMe, CVAT, Roboflow, Label Studio, nnU-Net or VOC, with its images. "
+        "If the masks are in a folder of another name, pass it as --masks."
     )
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mmseg_moe.utils import InputError, first_line, read_text
+from mmseg_moe.utils import InputError, file_digest, first_line, read_text, text_digest
 
 from ..io.file_listing import list_files, normalize_path
 from ..problems import DataProblem
@@ -78,6 +78,7 @@ class ExportFolder:
     Args:
         mask_suffix: Which masks to take, where images have several.
         image_folder: Which folder of images to take, where masks have several.
+        masks: The folder of masks: its name at any depth, or its path.
 
     Attributes:
         images: The image files, masks included.
@@ -86,7 +87,9 @@ class ExportFolder:
         bad_documents: The JSON files that cannot be parsed.
     """
 
-    def __init__(self, root: Path, mask_suffix: str = "", image_folder: str = "") -> None:
+    def __init__(
+        self, root: Path, mask_suffix: str = "", image_folder: str = "", masks: str = ""
+    ) -> None:
         self.root = root
         self.mask_suffix = mask_suffix
         self.image_folder = image_folder
@@ -95,7 +98,30 @@ class ExportFolder:
         self.others = [self.name(path) for path in listing.others]
         self.problems = listing.problems
         self.used: set[str] = set()
+        self._digests: dict[str, str] = {}
         self.bad_documents: list[DataProblem] = []
+        self.mask_folder = posixpath.normpath(normalize_path(masks)) if masks else ""
+        if masks and not any(map(self.is_named_mask, self.images)):
+            self._add_mask_folder(Path(root, masks) if Path(root, masks).is_dir() else Path(masks))
+
+    def _add_mask_folder(self, path: Path) -> None:
+        self.mask_folder = Path(os.path.relpath(path.resolve(), self.root.resolve())).as_posix()
+        listing = list_files(self.path(self.mask_folder))
+        if not listing.images or self.mask_folder == ".":
+            raise InputError(f"--masks takes a folder that holds only masks, and {path} is none")
+        self.images = list(dict.fromkeys([*self.images, *map(self.name, listing.images)]))
+
+    def is_named_mask(self, name: str) -> bool:
+        """Whether it lies in the folder of ``--masks``."""
+        return bool(self.mask_folder) and f"/{self.mask_folder}/" in f"/{normalize_path(name)}"
+
+    def digest(self, name: str) -> str:
+        """Of a label file's content, however it is laid out."""
+        if name not in self._digests:
+            self._digests[name] = text_digest(
+                self.documents.get(name) or file_digest(self.path(name))
+            )
+        return self._digests[name]
 
     def path(self, name: str) -> str:
         return os.path.join(self.root, name.replace("/", os.sep))

@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+import numpy as np
 from mmseg.datasets import PascalVOCDataset
 
 from mmseg_moe.utils import InputError
@@ -121,11 +122,16 @@ _IMAGE = re.compile(r"(?P<root>(.*/)?)images(?P<part>T[rs])/(?P<case>.+)_(?P<cha
 _MASK = re.compile(r"(.*/)?labelsT[rs]/.+")
 
 
-def _nnunet_classes(labels: dict) -> ClassList:
+def _nnunet_classes(settings: dict) -> ClassList:
     """Version 2 maps names to values, and version 1 values to names."""
+    labels = dict(settings["labels"])
+    if any(isinstance(value, list) and len(value) > 1 for value in labels.values()):
+        # Regions overlap. As in nnU-Net's own predictions, each gives its name to one value.
+        regions = [name for name in labels if name not in ("background", "ignore")]
+        labels.update(zip(regions, settings["regions_class_order"], strict=True))
     if all(key.isdecimal() for key in labels):
         labels = {name: value for value, name in labels.items()}
-    pairs = sorted((int(value), clean_name(name)) for name, value in labels.items())
+    pairs = sorted((int(np.ravel(value)[0]), clean_name(name)) for name, value in labels.items())
     kept = [(value, name) for value, name in pairs if name != "ignore"]
     ignored: list = [value for value, name in pairs if name == "ignore"]
     names = [name for _, name in kept]
@@ -159,6 +165,6 @@ def read_nnunet(folder: ExportFolder) -> FoundSamples | None:
     found.class_list = read_class_list(folder)
     for name in folder.named("dataset.json")[:1]:
         with reporting_malformed(folder.path(name), "labels", found.problems):
-            found.class_list = _nnunet_classes(folder.documents[name]["labels"])
+            found.class_list = _nnunet_classes(folder.documents[name])
             folder.used.add(folder.path(name))
     return found

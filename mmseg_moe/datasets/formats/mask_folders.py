@@ -83,6 +83,12 @@ def _rank(pattern: _Pattern, known: Sequence[str]) -> tuple[int, int, int]:
 def _place(folder: ExportFolder, name: str) -> _Place:
     parts = parents(name)[folder.shared_depth :]
     split = folder.split_of(name)
+    if folder.is_named_mask(name):
+        named = folder.mask_folder.split("/")
+        subfolders = tuple(
+            part for part in parts if part not in named and part.lower() not in SPLITS
+        )
+        return _Place(True, "masks", split, subfolders)
     innermost_first = reversed(range(len(parts)))
     for index in sorted(innermost_first, key=lambda index: parts[index].lower() in _VAGUE_WORDS):
         role = [word for word in words(parts[index]) if word not in SPLITS]
@@ -160,25 +166,25 @@ def _find_masks(folder: ExportFolder) -> list[str]:
 
 
 def _by_pattern(
-    folder: ExportFolder, names: Sequence[str], ignore_subfolders: bool
+    folder: ExportFolder, names: Sequence[str], one_sided: set[str]
 ) -> dict[_Pattern, dict[_Key, list[str]]]:
+    """The subfolders in ``one_sided`` are no part of a key."""
     patterns: dict[_Pattern, dict[_Key, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in names:
         _, role, split, subfolders = _place(folder, name)
-        if ignore_subfolders:
-            role = role or "".join(subfolders[:1])
-            subfolders = ()
+        role = role or next((part for part in subfolders if part in one_sided), "")
+        subfolders = tuple(part for part in subfolders if part not in one_sided)
         for prefix, core, suffix in _name_parts(name):
             patterns[_Pattern(role, prefix, suffix)][_Key(split, subfolders, core)].append(name)
     return dict(sorted(patterns.items(), key=lambda item: -len(item[1]))[:MAX_PATTERNS])
 
 
 def _pairings(
-    folder: ExportFolder, images: list[str], masks: list[str], ignore_subfolders: bool
+    folder: ExportFolder, images: list[str], masks: list[str], one_sided: set[str]
 ) -> list[_Pairing]:
     pairings = []
-    mask_patterns = _by_pattern(folder, masks, ignore_subfolders)
-    for image_pattern, by_image in _by_pattern(folder, images, ignore_subfolders).items():
+    mask_patterns = _by_pattern(folder, masks, one_sided)
+    for image_pattern, by_image in _by_pattern(folder, images, one_sided).items():
         for mask_pattern, by_mask in mask_patterns.items():
             pairs = {key: (by_image[key], by_mask[key]) for key in by_image if key in by_mask}
             if pairs and mask_pattern.suffix.endswith(folder.mask_suffix):
@@ -197,8 +203,8 @@ def _refuse_rival(folder: ExportFolder, best: _Pairing, rival: _Pairing) -> None
     if same_images and any(image in chosen and mask not in taken_masks for image, mask in others):
         raise InputError(
             f"{folder.root}: images have masks both as {best.mask_pattern} and as "
-            f"{rival.mask_pattern}. Pick one with --mask-suffix, or merge them into one mask with "
-            "a value for each class."
+            f"{rival.mask_pattern}. Pick a folder with --masks or an ending with --mask-suffix, "
+            "or merge them into one mask with a value for each class."
         )
     same_masks = rival.mask_pattern == best.mask_pattern
     if same_masks and any(mask in taken_masks and image not in chosen for image, mask in others):
@@ -212,8 +218,14 @@ def _best_pairs(
     folder: ExportFolder, images: list[str], masks: list[str]
 ) -> dict[_Key, tuple[list[str], list[str]]]:
     """The pairs under the naming rule that gives the most."""
-    pairings = _pairings(folder, images, masks, ignore_subfolders=False)
-    pairings = pairings or _pairings(folder, images, masks, ignore_subfolders=True)
+    pairings = _pairings(folder, images, masks, set())
+    if not pairings:  # the masks' tree may mirror the images' below folders of its own, or be flat
+        ours, theirs = (
+            {part for name in names for part in _place(folder, name).subfolders}
+            for names in (images, masks)
+        )
+        pairings = _pairings(folder, images, masks, ours ^ theirs)
+        pairings = pairings or _pairings(folder, images, masks, ours | theirs)
     if not pairings:
         return {}
     pairings.sort(key=lambda one: (one.is_rendering, -len(one.pairs), one.word_ranks))
@@ -222,10 +234,12 @@ def _best_pairs(
     return pairings[0].pairs
 
 
-def _differs_by_a_role_word(name: str, core: str) -> bool:
-    rest = stem(basename(name)).replace(core, "", 1)
-    role_words = (*IMAGE_WORDS, *MASK_WORDS)
-    return not re.search(r"\d", rest) and all(word in role_words for word in words(rest))
+def _affix(name: str, core: str) -> str:
+    return stem(basename(name)).replace(core, "", 1)
+
+
+def _is_role_word(affix: str) -> bool:
+    return not re.search(r"\d", affix) and set(words(affix)) <= {*IMAGE_WORDS, *MASK_WORDS}
 
 
 def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundSamples:
@@ -234,6 +248,7 @@ def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundS
         images = [name for name in images if f"/{folder.image_folder.strip('/')}/" in f"/{name}"]
     paired: set[tuple[str | None, str]] = set()
     pairs = _best_pairs(folder, images, masks)
+    usual = {_affix(names[0], key.core) for key, sides in pairs.items() for names in sides}
     while pairs:
         taken: set[str] = set()
         for key, (own_images, own_masks) in pairs.items():
@@ -250,12 +265,12 @@ def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundS
                 found.samples.append(Sample(stem(image), folder.path(image), label, key.split))
         images = [name for name in images if name not in taken]
         masks = [name for name in masks if name not in taken]
-        # What is left may follow another rule, if its names differ only by a word such as "mask".
+        # What is left may lie in other folders, or differ by another word such as "mask".
         pairs = {
             key: sides
             for key, sides in _best_pairs(folder, images, masks).items()
             if (key.split, key.core) not in paired
-            and all(_differs_by_a_role_word(names[0], key.core) for names in sides)
+            and all(map(_is_role_word, {_affix(names[0], key.core) for names in sides} - usual))
         }
 
     remedy = "Add the images"
@@ -273,6 +288,9 @@ def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundS
 
 
 def read(folder: ExportFolder) -> FoundSamples | None:
+    if folder.mask_folder:
+        images = [name for name in folder.images if not _place(folder, name).is_mask]
+        return pair_up(folder, images, list(filter(folder.is_named_mask, folder.images)))
     masks = _find_masks(folder)
     if not masks:
         return None

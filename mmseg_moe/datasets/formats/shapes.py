@@ -222,6 +222,10 @@ class ShapeCollector:
         label = ShapeLabel(path, image, size if size and all(size) else None, tuple(shapes), author)
         earlier = self._entries.get(image)
         if earlier and earlier.label.author() == author:
+            is_copy = self.folder.digest(earlier.source) == self.folder.digest(source)
+            if is_copy and earlier.source != source:
+                self.found.left_out[path] = "are copies of other label files"
+                return
             cause = f"it labels {image!r}, which {earlier.source} has labelled already"
             raise DataProblem(path, cause, "Keep one set of labels for each image")
         entry = _Entry(source, reference, label, split)

@@ -1,5 +1,6 @@
-"""``train.txt``, ``val.txt`` and ``test.txt``, beside labels of any format."""
+"""``train.txt``, ``val.txt`` and ``test.txt``, or CSV files of those names, beside any labels."""
 
+import csv
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,24 +11,31 @@ from ..samples import FoundSamples
 from .export_folder import ExportFolder, basename, parents, path_endings, stem
 from .split_names import SPLITS
 
-LIST_FOLDERS = ("splits", "imagesets/segmentation")
+LIST_FOLDERS = ("imagesets/segmentation", "splits", "imagesets")
 
 
 def _find_lists(folder: ExportFolder) -> dict[str, str]:
     """Each split's list, with training's first."""
     lists: dict[str, str] = {}
-    for name in folder.ending(".txt"):
+    names = folder.ending(".txt", ".csv")
+    for name in sorted(
+        names, key=lambda name: (name[-1] in "vV", "segmentation" not in name.lower())
+    ):
         split = SPLITS.get(stem(basename(name)).lower())
         at_top = name.count("/") <= folder.shared_depth
         if split and (at_top or "/".join(parents(name)).lower().endswith(LIST_FOLDERS)):
             lists.setdefault(split, name)
+    if list(lists) == ["train"] and lists["train"].lower().endswith(".csv"):
+        return {}  # alone, it is more likely a table about some of the images
     return {split: lists[split] for split in ("train", "val", "test") if split in lists}
 
 
-def _spellings(line: str) -> list[str]:
+def _spellings(line: str, is_table: bool) -> list[str]:
     """A line may hold another machine's path, an extension, or a mask's path after the image's."""
     spellings = []
-    for text in (line, line.split()[0]):
+    cells = next(csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True))
+    cells.sort(key=lambda cell: (not cell.lower().endswith(IMAGE_SUFFIXES), cell.isdecimal()))
+    for text in (line, line.split()[0], *map(str.strip, cells))[2 * is_table :]:
         name = normalize_path(text).strip('"')
         if name.lower().endswith(IMAGE_SUFFIXES):
             name = os.path.splitext(name)[0]
@@ -59,15 +67,17 @@ def apply_split_lists(
         folder.used.add(folder.path(name))
         unknown = []
         repeated = []
-        for line in filter(None, map(str.strip, folder.text(name).splitlines())):
-            spellings = _spellings(line)
+        is_table = name.lower().endswith(".csv")
+        lines = [line.strip() for line in folder.text(name).splitlines() if line.strip(" \t,;")]
+        for line in lines:
+            spellings = _spellings(line, is_table)
             matches = next((by_ending[text] for text in spellings if text in by_ending), [])
             matches = [index for index in matches if samples[index].split == split] or matches
             if len(matches) > 1:
                 cause = f"{line!r} may be {samples[matches[0]].name} or {samples[matches[1]].name}"
                 found.problems.append(DataProblem(folder.path(name), cause, "Give its folder too"))
             elif not matches and image_stems.isdisjoint(spellings) and split != "test":
-                unknown.append(line[:80])
+                unknown += [] if is_table and line is lines[0] else [line[:80]]  # or a header
             elif matches and listed.setdefault(matches[0], split) != split:
                 repeated.append(line)
         found.notes += note_about(unknown, f"line(s) of {folder.path(name)} name no image")

@@ -15,6 +15,7 @@ IMAGE_SUFFIXES = (
 )  # fmt: skip
 SIDECAR_SUFFIXES = (
     ".txt", ".json", ".xml", ".csv", ".yaml", ".yml", ".md", ".py", ".cache", ".names",
+    ".tfw", ".pgw", ".jgw", ".j2w", ".wld", ".prj",
 )  # fmt: skip
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "work_dirs")
 

@@ -14,7 +14,7 @@ from mmseg_moe.utils import restoring_cache
 
 from ..problems import DataProblem, reporting_unreadable
 from .raster import MAX_PIXELS, Raster, require_within_limits
-from .tiff import NOT_IN_BANDS, is_tiff, open_tiff, read_tiff
+from .tiff import NOT_IN_BANDS, is_tiff, open_tiff, read_tiff, tiff_orientation
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "JPEG2000", "AVIF")
 # Pillow documents OSError. Its format plugins let the others through from a damaged file.
@@ -72,6 +72,14 @@ def orientation(image: Image.Image) -> int:
     except (SyntaxError, ValueError, struct.error):  # viewers ignore a broken block too
         return 1
     return int(tag) if tag in range(1, 9) else 1
+
+
+def orientation_of(path: str | Path) -> int:
+    if is_tiff(path):
+        with open_tiff(path) as file:
+            return tiff_orientation(file)
+    with open_image(path) as image:
+        return orientation(image)
 
 
 def largest_value(image: Image.Image) -> int | None:

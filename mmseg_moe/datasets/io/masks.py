@@ -149,7 +149,8 @@ def read_raw_mask(path: str | Path, exif: str = "auto") -> RawMask:
     codes = codes.astype(np.uint8) if mode == "1" else codes
     used, counts = count_codes(codes)
     if len(used) > MAX_VALUES:
-        raise DataProblem(path, f"it has {len(used)} values, like a photo", "Give its labels")
+        remedy = "Export the labels alone, with one value for each class, and not over the photo"
+        raise DataProblem(path, f"it has {len(used)} values, like a photo", remedy)
 
     numbers: list[int] | None = used.tolist()
     colours: list[tuple[int, ...]]

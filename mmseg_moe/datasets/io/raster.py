@@ -12,6 +12,7 @@ from ..problems import DataProblem
 MAX_PIXELS = 175_000_000
 MAX_BYTES = 4 * 2**30
 MAX_BANDS = 256
+MAX_TINT = {"8-bit": 8, "16-bit": 0, "float": 0}  # lossy codecs leave the bands of grey apart
 
 
 def require_within_limits(path: str | Path, pixels: int, size: int = 0) -> None:
@@ -92,8 +93,8 @@ class Raster:
 
     def as_bands(self, bands: int, depth: str) -> np.ndarray:
         pixels = self.pixels if self.pixels.shape[2] == bands else self._without_alpha()
-        if (bands, pixels.shape[2]) == (1, 3) and not np.ptp(pixels, axis=2).any():
-            pixels = pixels[..., :1]  # grey, saved as RGB
+        if (bands, pixels.shape[2]) == (1, 3) and np.ptp(pixels, axis=2).max() <= MAX_TINT[depth]:
+            pixels = pixels[..., 1:2]  # grey, saved as RGB
         if (pixels.shape[2], depth_of(pixels.dtype)) != (bands, depth):
             raise self._refusal(describe_kind(bands, depth))
         return pixels

@@ -16,8 +16,7 @@ from .raster import MAX_BANDS, Raster, require_within_limits
 
 ORIENTATION = 274
 NO_DATA = 42113
-# Pixel scale, tie points, transformation, and the three tables of GeoTIFF keys.
-PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+PLACE_TAGS = (33550, 33922, 34264)  # pixel scale, tie points and transformation
 _WHITE_IS_ZERO = 0
 _PALETTE = 3
 NOT_IN_BANDS = (5, 8, 9, 10)  # CMYK and Lab, which are colours for Pillow to convert
@@ -53,7 +52,7 @@ def _tag(file: tifffile.TiffFile, code: int) -> Any:
     return getattr(file.pages.first.tags.get(code), "value", None)
 
 
-def _orientation(file: tifffile.TiffFile) -> int:
+def tiff_orientation(file: tifffile.TiffFile) -> int:
     tag = _tag(file, ORIENTATION)
     return int(tag) if tag in range(1, 9) else 1
 
@@ -91,7 +90,7 @@ def stored_values(file: tifffile.TiffFile, path: str | Path) -> tuple[np.ndarray
         raise DataProblem(path, f"it holds {values.dtype} values", "Save real numbers")
     values = values.reshape(shape)
     values = values[..., None] if axis is None else np.moveaxis(values, axis, 2)
-    return np.ascontiguousarray(values), _orientation(file)
+    return np.ascontiguousarray(values), tiff_orientation(file)
 
 
 def no_data(file: tifffile.TiffFile, values: np.ndarray, path: str | Path) -> np.ndarray | None:
@@ -136,23 +135,13 @@ def read_tiff(file: tifffile.TiffFile, path: str | Path) -> Raster:
         alpha = pixels[..., -1]
         opaque = np.iinfo(pixels.dtype).max
         transparency = bool(((alpha == 0) | (alpha == opaque)).mean() > 0.9)
-        is_placed = any(_tag(file, code) is not None for code in PLACE_TAGS)
-        if transparency and is_placed and not alpha.all():  # GDAL takes it for no data
+        if transparency and has_place_tags(path) and not alpha.all():  # GDAL takes it for no data
             missing = alpha == 0 if missing is None else missing | (alpha == 0)
     return Raster(str(path), pixels, missing, transparency, orientation)
 
 
-def geotiff_tags(path: str | Path) -> tuple[list[tuple], int] | None:
-    """A GeoTIFF's tags that place it, as tifffile writes them, and its orientation."""
+def has_place_tags(path: str | Path) -> bool:
     if not is_tiff(path):
-        return None
+        return False
     with open_tiff(path) as file:
-        entries = []
-        for tag in file.pages.first.tags.values():
-            if tag.code in PLACE_TAGS:
-                value = tag.value
-                if isinstance(value, str):  # the keys count its bytes, in whatever encoding
-                    file.filehandle.seek(tag.valueoffset)
-                    value = file.filehandle.read(tag.count)
-                entries.append((tag.code, tag.dtype, tag.count, value, True))
-        return (entries, _orientation(file)) if entries else None
+        return any(code in file.pages.first.tags for code in PLACE_TAGS)

@@ -22,7 +22,7 @@ from ..scoring import ScoringEvaluator, ensure_scoring, validate_without_hooks
 from .console import finite_loss, plan_rows
 
 CURVE_POINTS = 200
-CURVES = {"loss": "Training loss", "mIoU": "Validation mIoU"}
+CURVES = {"loss": "Training loss", "val_loss": "Validation loss", "mIoU": "Validation mIoU"}
 
 
 @HOOKS.register_module()
@@ -51,11 +51,18 @@ class ReportHook(LossReaderHook):
             self.history["loss"].append([runner.iter + 1, float(np.mean(self._losses))])
             self._losses = []
 
+    def before_val_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if isinstance(runner._train_loop, BaseLoop) and runner.iter >= runner.max_iters:
+            runner.val_loop.evaluator.ask_for_thresholds(data_batch)
+
+    def before_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        runner.test_loop.evaluator.ask_for_thresholds(data_batch)
+
     def after_val_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         self._validated_at = runner.iter
-        figure = (metrics or {}).get("mIoU", math.nan)
-        if math.isfinite(figure):
-            self.history["mIoU"].append([runner.iter, float(figure)])
+        for name in ("mIoU", "val_loss"):
+            if metrics and math.isfinite(metrics.get(name, math.nan)):
+                self.history.setdefault(name, []).append([runner.iter, float(metrics[name])])
 
     def after_test_epoch(self, runner: Runner, metrics: dict | None = None) -> None:
         weights = state_of(runner).loaded or runner._load_from

@@ -77,7 +77,7 @@ class CrossValidationLoop(ValLoop):
         for split in ("val", "test"):
             cfg.update({f"{split}_{part}": None for part in ("cfg", "dataloader", "evaluator")})
         cfg.default_hooks.update(checkpoint=None, report=None, gate_monitor=None, data_check=None)
-        cfg.default_hooks.detail = None
+        cfg.default_hooks.update(detail=None, familiarity=None)
         cfg.visualizer = {"type": "SegLocalVisualizer", "vis_backends": []}
         cfg.update(work_dir=work_dir, resume=False, log_level="ERROR")
         return cfg

@@ -23,7 +23,8 @@ from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import blend, palette_of, to_viewable_rgb
 
 from ..score import Score, image_root
-from ..scored_image import ScoredImage, from_predictions, full_path
+from ..scored_image import ScoredImage, full_path
+from .doubtful_labels import from_predictions
 
 MAX_CASES = 6
 

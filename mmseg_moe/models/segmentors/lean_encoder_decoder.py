@@ -24,6 +24,9 @@ from ..backbones import DINOv2
 from ..decode_heads import FoldExpertsHead
 from ..losses.decode import decode_losses
 
+LOSS_STRIDE = 8  # the validation loss is of every eighth row and column
+KEPT_FEATURES = 384  # of the last map: the last block of DINOv2-S
+
 
 class LeanPreProcessor(SegDataPreProcessor):
     """The same values, without waiting for a GPU at each copy and each swap of channels."""
@@ -80,7 +83,8 @@ class LeanEncoderDecoder(EncoderDecoder):
         router: Such as ``dict(type='UncertaintyRouter', share=0.2)``. In evaluation, a ``DINOv2``
             then runs at half size, and at full size only in the cells that this chooses.
         test_cfg: As in MMSeg. Inputs of more than ``slide_above`` pixels always take
-            windows, which are blended.
+            windows, which are blended. ``thresholds`` and ``min_areas`` list each class's, and a
+            region that is too small becomes the class ``background``.
     """
 
     def __init__(
@@ -147,12 +151,18 @@ class LeanEncoderDecoder(EncoderDecoder):
     def window_rows(self, inputs: Tensor) -> list[rows.BandedLogits]:
         """One pass over B×C×H×W inputs, to read at their size."""
         size = inputs.shape[2:]
+        maps = self.extract_feat(inputs)
         if _inherits(self.decode_head, "predict", "predict_by_feat"):
-            logits = self._forward(inputs)
+            logits = self.decode_head.forward(maps)
         else:
             metas = [{"img_shape": size, "ori_shape": size}] * len(inputs)
-            logits = self.encode_decode(inputs, metas)
-        return [rows.resized(rows.stored(one), size, self.align_corners) for one in logits]
+            logits = self.decode_head.predict(maps, metas, self.test_cfg)
+        deepest = maps[-1] if isinstance(maps[-1], Tensor) else inputs
+        means = deepest[:, -KEPT_FEATURES:].flatten(2).float().mean(2)
+        results = (
+            rows.stored(z)._replace(features=[x]) for z, x in zip(logits, means, strict=True)
+        )
+        return [rows.resized(result, size, self.align_corners) for result in results]
 
     def _image_rows(self, image: Tensor) -> rows.BandedLogits:
         def run(down: slice, across: slice) -> rows.BandedLogits:
@@ -201,12 +211,26 @@ class LeanEncoderDecoder(EncoderDecoder):
         return self._as_original(self._image_rows(image), meta)
 
     def label(self, sample: SegDataSample, views: list[rows.BandedLogits]) -> SegDataSample:
-        sample.pred_sem_seg = PixelData(data=rows.labels(views, self.decode_head.threshold)[None])
+        """Add the labels, and what a score needs of the logits: see ``ScoringEvaluator``."""
+        sampled: list[Tensor] = []
+        likeliest: list = []
+        first = rows.watched(views[0], LOSS_STRIDE, sampled.append)
+        is_object = sample.get("is_object")
+        if is_object is not None:
+            first = rows.watched(first, 1, lambda p: likeliest.append((p * is_object.to(p)).max(2)))
+        labels = rows.labels([first, *views[1:]], self.decode_head.threshold, self.test_cfg)
+        sample.pred_sem_seg = PixelData(data=labels[None])
+        sample.sampled_probabilities = torch.cat(sampled)
+        if likeliest:
+            sample.likeliest_object = [torch.cat(part) for part in zip(*likeliest, strict=True)]
         return sample
 
     def predict(self, inputs: Tensor, data_samples: SampleList | None = None) -> SampleList:
         if self.keep_logits or data_samples is None:
-            return super().predict(inputs, data_samples)
+            samples = super().predict(inputs, data_samples)
+            if self.test_cfg.get("thresholds") or self.test_cfg.get("min_areas"):
+                return [self.label(sample, [rows.of_sample(sample)]) for sample in samples]
+            return samples
         if inputs.shape[2] * inputs.shape[3] <= self.windows.above:
             logits = self.window_rows(inputs)
         else:

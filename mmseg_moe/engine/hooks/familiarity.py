@@ -1,0 +1,71 @@
+"""Storing, with a trained model, what its training images were like."""
+
+from collections import Counter
+
+import numpy as np
+from mmengine.dist import barrier, is_main_process
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmseg.registry import HOOKS
+
+from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
+from mmseg_moe.checkpoint.stored_config import inference_config
+from mmseg_moe.datasets.analysis.groups import deal_folds, find_groups
+from mmseg_moe.datasets.io.places import place_of
+from mmseg_moe.datasets.labelled_folder import evenly_spaced
+from mmseg_moe.evaluation.selection import index_of, samples_of
+
+from ..run_state import read_once, unwrap_model, using_weights
+from .checkpoint import save_content
+
+REFERENCE_IMAGES = 16, 48  # a short run has time for fewer
+ONE_SIZE_SHARE = 0.8  # tiles at a scene's edge are smaller
+
+
+@HOOKS.register_module()
+class FamiliarityHook(Hook):
+    """After training, stores the limits past which ``predict`` flags an image as unfamiliar.
+
+    Args:
+        knows_scale: Whether the user has said that the images are tiles, or are photos.
+    """
+
+    priority = "LOW"  # after the router has its share
+
+    def __init__(self, knows_scale: bool = False) -> None:
+        self.knows_scale = knows_scale
+
+    def after_train(self, runner: Runner) -> None:
+        barrier()
+        saved = best_checkpoints(runner.work_dir) or run_checkpoints(runner.work_dir)
+        if saved and is_main_process():
+            with using_weights(runner, saved[0]) as checkpoint:
+                checkpoint.meta.update(self._measure(runner))
+            save_content(checkpoint.content, saved[0])
+        barrier()
+
+    def _measure(self, runner: Runner) -> dict:
+        from mmseg_moe.inference.familiarity import Familiarity  # a head alone must not load it
+        from mmseg_moe.inference.predictor import Predictor
+
+        data = runner.train_dataloader.dataset
+        config = inference_config(runner.cfg.to_dict())
+        predictor = Predictor(unwrap_model(runner), config, data.metainfo)
+        checked = read_once(runner, data)
+        count = int(np.clip(runner.max_iters // 10, *REFERENCE_IMAGES))
+        samples = evenly_spaced(samples_of(checked), count)
+        if not (samples and predictor.input):
+            return {}
+        index = index_of(checked)
+        folds = deal_folds(samples, find_groups(samples, index.group_names if index else {}), 0, {})
+        places = filter(None, map(place_of, folds))
+        pixel_sizes = sorted(filter(None, (place.pixel_size for place in places)))
+        sizes = sorted((stats.size for stats in samples), key=np.prod)
+        has_one_size = max(Counter(sizes).values()) >= ONE_SIZE_SHARE * len(sizes)
+        return Familiarity.fit(
+            [predictor.look_at(path) for path in folds],
+            list(folds.values()),
+            size=sizes[len(sizes) // 2],
+            pixel_sizes=pixel_sizes[:1] + pixel_sizes[-1:],
+            may_be_either=has_one_size and not (self.knows_scale or pixel_sizes),
+        ).to_meta()
