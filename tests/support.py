@@ -234,6 +234,18 @@ def block_folder(root="data", classes=("background", "red", "green"), size=56, *
     return Path(root)
 
 
+def tiny_voc(root):
+    lists = Path(root, "ImageSets/Segmentation")
+    lists.mkdir(parents=True)
+    for split, names in (("train", "abcd"), ("aug", "ef"), ("val", "ghij")):
+        (lists / f"{split}.txt").write_text("\n".join(names))
+        masks = "SegmentationClassAug" if split == "aug" else "SegmentationClass"
+        for name in names:
+            image, labels = blocks(ord(name))
+            save(Path(root, "JPEGImages", f"{name}.jpg"), image)
+            save(Path(root, masks, f"{name}.png"), labels)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import REPO, TINY_VIT, blocks, run, save
+from support import REPO, TINY_VIT, run, tiny_voc
 
 pytestmark = pytest.mark.slow
 
@@ -15,13 +15,7 @@ pytestmark = pytest.mark.slow
 def test_a_gate_is_compared_published_and_loaded_elsewhere(monkeypatch):
     shutil.copytree(REPO / "projects", "projects")
     Path("configs").symlink_to(REPO / "configs")
-    Path("voc/ImageSets/Segmentation").mkdir(parents=True)
-    for split, names in (("train", "abcd"), ("val", "ef")):
-        Path(f"voc/ImageSets/Segmentation/{split}.txt").write_text("\n".join(names))
-        for name in names:
-            image, labels = blocks(ord(name))
-            save(f"voc/JPEGImages/{name}.jpg", image)
-            save(f"voc/SegmentationClass/{name}.png", labels)
+    tiny_voc("voc")
     example = "projects/confidence_gate/configs/confidence_voc.py"
     Path("small.py").write_text(
         f"_base_ = {example!r}\n"

@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import mmseg_moe.inference.onnx_predictor  # noqa: F401  (this registers every part, before MMSeg)
@@ -21,11 +22,12 @@ SECTIONS = {
     "LOOPS": "Loops",
     "HOOKS": "Hooks",
     "RUNNERS": "Runners",
+    "OPTIMIZERS": "Optimisers",
     "OPTIM_WRAPPERS": "Optimiser wrappers",
     "PARAM_SCHEDULERS": "Schedulers",
     "WEIGHT_INITIALIZERS": "Initialisers",
 }
-GIVEN_BY_THE_RUNNER = ("self", "runner", "dataloader", "optimizer")
+GIVEN_BY_THE_RUNNER = ("self", "runner", "dataloader", "optimizer", "params")
 
 
 def _spelling(action: argparse.Action) -> str:
@@ -39,20 +41,40 @@ def _spelling(action: argparse.Action) -> str:
     return " ".join([*action.option_strings[:1], *([] if action.nargs == 0 else [value])])
 
 
+def _row(action: argparse.Action) -> str:
+    spelling = _spelling(action).replace("|", r"\|")
+    return f"| `{spelling}` | {action.help} |"
+
+
+def _table(rows: list[str]) -> list[str]:
+    return ["", "| Argument | Meaning |", "|---|---|", *rows] if rows else []
+
+
 def commands_page() -> str:
-    lines = ["# Commands", "", MADE_BY]
+    """A flag that three or more commands have stands once, under all of their names."""
     commands = next(action for action in make_parser()._actions if action.dest == "command")
     assert isinstance(commands.choices, dict)
+    actions = {
+        name: [a for a in parser._actions if a.dest != "help" and a.help != argparse.SUPPRESS]
+        for name, parser in commands.choices.items()
+    }
+    users = defaultdict(list)
+    for name in actions:
+        for action in actions[name]:
+            if not action.required or not action.option_strings:
+                users[_row(action)].append(name)
+    shared = {row: names for row, names in users.items() if len(names) >= 3}
+
+    lines = ["# Commands", "", f"{MADE_BY} [Shared arguments](#shared-arguments) come last."]
     for name, parser in commands.choices.items():
-        actions = [a for a in parser._actions if a.dest != "help" and a.help != argparse.SUPPRESS]
-        needed = [_spelling(a) for a in actions if a.required or not a.option_strings]
+        needed = [_spelling(a) for a in actions[name] if a.required or not a.option_strings]
         usage = " ".join(["mmseg-moe", name, *needed])
-        lines += ["", f"## {name}", "", parser.description, "", "```sh", usage, "```"]
-        if actions:
-            lines += ["", "| Argument | Meaning |", "|---|---|"]
-        for action in actions:
-            spelling = _spelling(action).replace("|", r"\|")
-            lines.append(f"| `{spelling}` | {action.help} |")
+        lines += ["", f"## {name}", "", f"`{usage}`", "", parser.description]
+        lines += _table([row for row in map(_row, actions[name]) if row not in shared])
+    lines += ["", "## Shared arguments"]
+    for names in dict.fromkeys(map(tuple, shared.values())):
+        lines += ["", f"For `{'`, `'.join(names)}`:"]
+        lines += _table([row for row in shared if tuple(shared[row]) == names])
     return "\n".join(lines) + "\n"
 
 

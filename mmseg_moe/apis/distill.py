@@ -27,9 +27,7 @@ from mmseg_moe.datasets.samples import Sample
 from mmseg_moe.inference.load_model import load_model
 from mmseg_moe.inference.predictor import Predictor
 from mmseg_moe.inference.streaming import stream
-from mmseg_moe.utils.cache import file_stamp, text_digest
-from mmseg_moe.utils.console import track
-from mmseg_moe.utils.errors import InputError
+from mmseg_moe.utils import InputError, file_stamp, text_digest, track
 from mmseg_moe.utils.files import atomic_write, reporting_unwritable
 from mmseg_moe.visualization.label_maps import write_labels
 

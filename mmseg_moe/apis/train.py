@@ -17,7 +17,10 @@ from mmseg_moe.autoconfig.model_specs import ModelSpec, default_spec, spec_named
 from mmseg_moe.autoconfig.more_data import folder_dataset, join_classes
 from mmseg_moe.autoconfig.new_model import DEFAULT_MINUTES, setup_new_model
 from mmseg_moe.checkpoint import read_checkpoint
-from mmseg_moe.checkpoint.locate import best_checkpoints, locate_checkpoint, run_checkpoints
+from mmseg_moe.checkpoint.locate import (
+    chosen_checkpoint,
+    locate_checkpoint,
+)
 from mmseg_moe.checkpoint.stored_config import (
     inference_config,
     own_modules,
@@ -295,7 +298,7 @@ def last_name(path: str | Path) -> str:
 def result_of(runner: Runner) -> TrainResult:
     work_dir = Path(runner.cfg.work_dir)
     state = state_of(runner)
-    if not (best_checkpoints(work_dir) or run_checkpoints(work_dir)):
+    if not chosen_checkpoint(work_dir):
         return TrainResult(work_dir, None, state.score or Score.absent(), state.report)
     score = state.score or Score.from_meta(read_checkpoint(work_dir).meta)
     config = runner.cfg.filename if own_modules(inference_config(runner.cfg.to_dict())) else None

@@ -74,6 +74,11 @@ def best_checkpoints(work_dir: str | Path) -> list[Path]:
     return sorted(found, key=lambda path: not path.name.startswith("best_mIoU"))
 
 
+def chosen_checkpoint(work_dir: str | Path) -> Path | None:
+    """Return the one that a work directory stands for: its best, or else its last."""
+    return next(iter(best_checkpoints(work_dir) or run_checkpoints(work_dir)), None)
+
+
 def download_from_hub(address: str) -> Path:
     from huggingface_hub import hf_hub_download, parse_hf_uri  # slow to import, and seldom needed
 
@@ -123,10 +128,11 @@ def locate_checkpoint(model: str | Path) -> Path:
         return _download_once(name)
     path = Path(name).expanduser()
     # A model published into its work directory may be older than these.
-    saved = best_checkpoints(path) or run_checkpoints(path)
-    if saved:
-        return saved[0]
-    for candidate in (path, path / PUBLISHED_NAME, ZOO / f"{name}.safetensors"):
+    for candidate in (
+        chosen_checkpoint(path) or path,
+        path / PUBLISHED_NAME,
+        ZOO / f"{name}.safetensors",
+    ):
         if candidate.is_file():
             return candidate
     if path.is_dir():

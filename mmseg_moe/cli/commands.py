@@ -9,12 +9,10 @@ from typing import Any
 from mmengine import Config
 
 import mmseg_moe
-from mmseg_moe.apis import sweep as sweeping
 from mmseg_moe.apis.arguments import load_config
 from mmseg_moe.apis.check import class_table
 from mmseg_moe.apis.demo import run_demo
 from mmseg_moe.apis.prepare import BENCHMARKS
-from mmseg_moe.apis.sweep import confusion_matrix
 from mmseg_moe.apis.train import TrainResult
 from mmseg_moe.datasets.class_folders import class_names
 from mmseg_moe.datasets.mask_values import format_value
@@ -45,14 +43,16 @@ def _call(args: Namespace, *first: str) -> Any:
     return getattr(mmseg_moe, args.command)(*arguments, **keywords)
 
 
+def _options(args: Namespace, *names: str) -> dict:
+    return {name: getattr(args, name) for name in names}
+
+
 def _config(args: Namespace, work_dir: str | None = None) -> Config:
-    options = {"data_root": args.data_root, "cfg_options": args.cfg_options}
-    return load_config(args.source, work_dir=work_dir, **options)
+    return load_config(args.source, work_dir=work_dir, **_options(args, "data_root", "cfg_options"))
 
 
 def _model(args: Namespace, device: str | None = "cpu") -> Any:
-    settings = {key: getattr(args, key) for key in ("config", *Settings._fields)}
-    return load_model(args.model, device=device, **settings)
+    return load_model(args.model, device=device, **_options(args, "config", *Settings._fields))
 
 
 def _show_result(result: TrainResult) -> None:
@@ -147,10 +147,7 @@ def demo(args: Namespace) -> None:
 
 def predict(args: Namespace) -> int:
     model = _model(args, args.device)
-    options = {
-        key: getattr(args, key)
-        for key in ("explain", "polygons", "probabilities", "every", "exact")
-    }
+    options = _options(args, "explain", "polygons", "probabilities", "every", "exact")
     failures = model.write_results(args.inputs, args.out, **options)
     say(f"Results are in {args.out}")
     if failures:
@@ -172,7 +169,7 @@ def export(args: Namespace) -> None:
 
 
 def publish(args: Namespace) -> None:
-    options = {key: getattr(args, key) for key in ("half", "without_backbone", "terms", "credit")}
+    options = _options(args, "half", "without_backbone", "terms", "credit")
     path = publish_model(_model(args), args.out, **options)
     say(f"Wrote {path}, with its card beside it")
 
@@ -197,6 +194,8 @@ def configs(args: Namespace) -> None:
 
 
 def sweep(args: Namespace) -> None:
+    from mmseg_moe.apis import sweep as sweeping  # slow to import, and other commands do without
+
     cfg = _config(args, args.out)
     result = sweeping.sweep(cfg, args.model, args.out, args.thresholds or sweeping.THRESHOLDS)
     for key in ("superclasses", "confidence", "val"):
@@ -207,6 +206,8 @@ def sweep(args: Namespace) -> None:
 
 
 def superclasses(args: Namespace) -> None:
+    from mmseg_moe.apis.sweep import confusion_matrix
+
     output = Output(args.out).require_free()
     cfg = _config(args)
     if bool(args.model) == bool(args.wordnet):

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
+from mmseg_moe.utils import InputError, first_line, track
 from mmseg_moe.utils.cache import cache_folder, file_stamp, keep_in_cache, text_digest
-from mmseg_moe.utils.console import track
-from mmseg_moe.utils.errors import InputError, first_line
 
 from .analysis.sample_stats import SampleStats, read_sample_stats
 from .io.masks import Value

@@ -49,6 +49,6 @@ def write_scenes(root: Path, counts: dict[str, int], size: int = 128, seed: int 
         for index in range(count):
             for kind, pixels in zip(("images", "masks"), draw_scene(rng, size), strict=True):
                 path = root / kind / split / f"{index:04}.png"
-                if not (path).exists():
+                if not path.exists():
                     with atomic_write(path) as stream:
                         Image.fromarray(pixels).save(stream, "PNG")

@@ -228,9 +228,7 @@ def _image_row(image: ScoredImage, counts: np.ndarray, group: int, classes: Sequ
         "aAcc": rounded(100 - image.error),
         "sha256": file_digest(image.path)[:16] if os.path.isfile(image.path) else None,
         "group": group,
-        "counts": {
-            classes[k]: counts[:, k].tolist() for k in np.flatnonzero(counts.any(0)).tolist()
-        },
+        "counts": {classes[k]: counts[:, k].tolist() for k in np.flatnonzero(counts.any(0))},
     }
 
 

@@ -9,12 +9,20 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
+
+from mmseg_moe.datasets.transforms.resize import resize_image
 
 NOT_CHECKED = "not checked"
 # How far past the training images' own range a limit lies.
 DISTANCE_MARGIN = 1.15
-BRIGHTNESS_MARGIN = 0.6
-SHARPNESS_MARGIN = 0.7
+BRIGHTNESS_MARGIN = 0.7
+SHARPNESS_MARGIN = 0.8
+
+
+def _edge_strength(detail: np.ndarray) -> float:
+    """With the fourth power, a few edges outweigh noise everywhere."""
+    return float(np.square(np.square(detail[::2, ::2])).mean() ** 0.25)
 
 
 class Look(NamedTuple):
@@ -30,16 +38,18 @@ class Look(NamedTuple):
     sharpness: float
 
     @classmethod
-    def of(cls, pixels: np.ndarray, features: Sequence[torch.Tensor]) -> "Look":
-        """From an H×W×bands image at the model's scale, and the features of its windows."""
+    def of(cls, pixels: np.ndarray, size: Sequence[int], features: Sequence[Tensor]) -> "Look":
+        """From an image at the model's scale, its own size, and the features of its windows."""
         mean = torch.stack(list(features)).mean(0).cpu().numpy()
+        if size[0] < len(pixels):  # an enlarged image has no fine detail to lose
+            pixels = resize_image(pixels, size[:2])
         top, left = (max(0, side // 2 - 512) for side in pixels.shape[:2])
         middle = pixels[top : top + 1024, left : left + 1024]
         grey = middle.astype(np.float32) @ np.full(pixels.shape[2], 1 / pixels.shape[2], np.float32)
         fine, coarse = (cv2.blur(grey, (side, side)) for side in (3, 9))
-        sharpness = (np.std(grey - fine) + 1e-3) / (np.std(fine - coarse) + 1e-2)
-        brightness = np.percentile(pixels[::4, ::4], 90)
-        return cls(mean / max(np.linalg.norm(mean), 1e-12), float(brightness), float(sharpness))
+        sharpness = (_edge_strength(grey - fine) + 1e-3) / (_edge_strength(fine - coarse) + 1e-2)
+        brightness = float(np.percentile(pixels[::4, ::4], 90))
+        return cls(mean / max(np.linalg.norm(mean), 1e-12), brightness, sharpness)
 
 
 @dataclass(frozen=True)

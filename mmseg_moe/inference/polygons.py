@@ -170,13 +170,12 @@ def write_labelme(
         points += points[-1:] * (3 - len(points))
         shape = dict(label=name, points=points, group_id=None, shape_type="polygon")
         shapes.append({**shape, "description": "model-labelled", "flags": {}})
+    relative_path = os.path.relpath(image.resolve(), output.path.parent.resolve())
     content = {
         "version": "5.5.0",
         "flags": {MODEL_LABELLED: True},
         "shapes": shapes,
-        "imagePath": Path(
-            os.path.relpath(image.resolve(), output.path.parent.resolve())
-        ).as_posix(),
+        "imagePath": Path(relative_path).as_posix(),
         "imageData": None,
         "imageHeight": labels.shape[0],
         "imageWidth": labels.shape[1],

@@ -24,7 +24,6 @@ from mmseg_moe.models.segmentors.explain import explain_image
 from mmseg_moe.ops import banded_logits as bands
 from mmseg_moe.ops.arithmetic import fast_arithmetic
 from mmseg_moe.ops.batching import map_in_batches
-from mmseg_moe.ops.sliding_windows import SlidingWindows
 from mmseg_moe.utils import InputError, Output, file_digest, text_digest
 from mmseg_moe.visualization.explanation import draw_explanation
 from mmseg_moe.visualization.label_maps import palette_of, to_viewable_rgb
@@ -177,21 +176,18 @@ class Predictor(BasePredictor):
         if self.input is None:
             return Prepared(raster)
         usual = Scaling(self.input, self.model.windows)
-        scaling = choose_scaling(raster, usual, self.config, self.familiarity, self._look)
+        scaling = choose_scaling(raster, usual, self.config, self.familiarity, self.look_at)
         return Prepared(raster, scaling.input.prepare(raster), scaling.windows, scaling.note)
 
-    def look_at(self, image: Source) -> Look:
+    def look_at(self, image: Prepared) -> Look:
         """Return what ``Familiarity`` judges an image by."""
-        prepared = self.prepare(image)
-        return self._look(prepared.pixels, prepared.windows)
 
-    def _look(self, pixels: np.ndarray, windows: SlidingWindows) -> Look:
         def convert(logits: bands.BandedLogits, _: Prepared) -> Look:
             bands.labels([logits], 0.5)  # windows run as they are read
-            return Look.of(pixels, logits.features)
+            return Look.of(image.pixels, image.raster.pixels.shape, logits.features)
 
-        small = Raster("", pixels[::8, ::8])  # the size of the labels, which are thrown away
-        return self._map_logits(convert, [Prepared(small, pixels, windows)])[0]
+        small = Raster("", image.pixels[::8, ::8])  # the size of the labels, which are thrown away
+        return self._map_logits(convert, [image._replace(raster=small)])[0]
 
     @torch.no_grad()
     def _map_logits(
@@ -242,7 +238,8 @@ class Predictor(BasePredictor):
         labels = bands.labels([logits], threshold, self.model.test_cfg, dtype)
         unfamiliar = NOT_CHECKED
         if self.familiarity and self.input:
-            unfamiliar = self.familiarity.objection(Look.of(item.pixels, logits.features))
+            look = Look.of(item.pixels, item.raster.pixels.shape, logits.features)
+            unfamiliar = self.familiarity.objection(look)
         probabilities = torch.cat(every, 1).numpy() if every else None
         confidence = torch.cat(tops).cpu().numpy()
         prediction = Prediction(labels.cpu().numpy(), confidence, unfamiliar, probabilities)

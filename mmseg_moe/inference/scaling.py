@@ -14,6 +14,7 @@ from mmseg_moe.datasets.io.raster import Raster, require_within_limits
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 
 from .familiarity import Familiarity, Look
+from .prediction import Prepared
 from .preprocessing import Preprocessing
 from .settings import set_scale
 
@@ -57,7 +58,7 @@ def choose_scaling(
     usual: Scaling,
     config: dict,
     known: Familiarity | None,
-    look: Callable[[np.ndarray, SlidingWindows], Look],
+    look: Callable[[Prepared], Look],
 ) -> Scaling:
     """A pixel size settles it. Where the training data left it open, the image's look does."""
     if known is None or [rule.smooth for rule in usual.input.sizings] != [True]:  # one FitScale
@@ -80,7 +81,8 @@ def choose_scaling(
     views = {"tiles": crop, "photos": raster}
 
     def distance(scale: str) -> float:
-        return known.distance(look(scalings[scale].input.prepare(views[scale]), usual.windows))
+        pixels = scalings[scale].input.prepare(views[scale])
+        return known.distance(look(Prepared(views[scale], pixels, usual.windows)))
 
     far = distance(planned)
     is_other = far > known.max_distance and distance(other) < CLEARLY_NEARER * far

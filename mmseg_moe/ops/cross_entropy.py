@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mmseg_moe.utils.errors import first_line
+from mmseg_moe.utils import first_line
 
 
 def _kernel_layout(logits: Tensor) -> Tensor:

@@ -21,8 +21,6 @@ def as_markdown(value: object) -> str:
 
 def as_latex(value: object) -> str:
     table = {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    table.update(
-        {sign: f"{{{sign}}}" for sign in "[]*"}
-    )  # a line break would take these as its own
-    table.update({sign: f"\\{name}{{}}" for sign, name in _LATEX.items()})
+    table |= {sign: f"{{{sign}}}" for sign in "[]*"}  # a line break would take these as its own
+    table |= {sign: f"\\{name}{{}}" for sign, name in _LATEX.items()}
     return "".join(table.get(sign, sign) for sign in " ".join(str(value).split()))

@@ -272,7 +272,8 @@ def test_early_stopping_says_why_and_saves_its_step(scenes, capsys):
 
 def test_a_run_by_epochs_ends(scenes):
     cfg = tiny_config(scenes, "run")
-    cfg.update(train_cfg=dict(by_epoch=True, max_epochs=2), param_scheduler=None, custom_hooks=[])
+    cfg.train_cfg = dict(by_epoch=True, max_epochs=2)
+    cfg.update(param_scheduler=None, custom_hooks=[])
     assert train(cfg).iter == 12
 
 

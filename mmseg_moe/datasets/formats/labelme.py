@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from mmseg_moe.utils import atomic_write, is_edited
 from mmseg_moe.utils.cache import cache_folder, file_stamp, keep_in_cache, text_digest
-from mmseg_moe.utils.files import atomic_write
-from mmseg_moe.utils.outputs import is_edited
 
 from ..io.masks import Author
 from ..samples import FoundSamples

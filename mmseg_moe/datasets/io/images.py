@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -116,6 +117,13 @@ def from_pillow(image: Image.Image, name: str) -> Raster:
     return Raster(name, pixels, transparency=alpha, orientation=orientation(image))
 
 
+def _with_any_alpha(path: str | Path, pixels: np.ndarray, turn: int) -> Raster:
+    pixels = np.atleast_3d(pixels)
+    opaque = 256**pixels.itemsize - 1
+    alpha = pixels.shape[2] in (2, 4) and np.isin(pixels[..., -1], (0, opaque)).mean() > 0.9
+    return Raster(str(path), pixels, None, bool(alpha), turn)
+
+
 @restoring_cache
 def read_raster(path: str | Path) -> Raster:
     """As stored: ``Raster.turned`` makes it upright."""
@@ -124,6 +132,9 @@ def read_raster(path: str | Path) -> Raster:
             if file.pages.first.photometric not in NOT_IN_BANDS:
                 return read_tiff(file, path)
     with open_image(path) as image:
+        if image.format == "JPEG2000":  # Pillow drops low bytes, and refuses GDAL's RGB
+            with reporting_unreadable(path, (RuntimeError, ValueError)):
+                return _with_any_alpha(path, imagecodecs.jpeg2k_decode(Path(path).read_bytes()), 1)
         deep = is_deep(image)
         decode(image, path)  # it also finds damage, of which OpenCV would say nothing
         if not deep:
@@ -133,5 +144,4 @@ def read_raster(path: str | Path) -> Raster:
             raise DataProblem(path, "its pixel format is not read", "Save it as PNG or TIFF")
         pixels = np.atleast_3d(decoded)
         order = {3: [2, 1, 0], 4: [2, 1, 0, 3]}.get(pixels.shape[2], [0])
-        alpha = len(order) == 4 and np.isin(pixels[..., 3], (0, 65535)).mean() > 0.9
-        return Raster(str(path), pixels[..., order].copy(), None, bool(alpha), orientation(image))
+        return _with_any_alpha(path, pixels[..., order].copy(), orientation(image))

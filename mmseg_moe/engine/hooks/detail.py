@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from mmseg_moe.checkpoint.loading import STORED_SHARE
-from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
+from mmseg_moe.checkpoint.locate import chosen_checkpoint
 from mmseg_moe.checkpoint.stored_config import inference_config
 from mmseg_moe.datasets.labelled_folder import evenly_spaced
 from mmseg_moe.evaluation.score import Score
@@ -143,10 +143,10 @@ class DetailSearchHook(Hook):
 
     def after_train(self, runner: Runner) -> None:
         barrier()
-        saved = best_checkpoints(runner.work_dir) or run_checkpoints(runner.work_dir)
+        saved = chosen_checkpoint(runner.work_dir)
         if not saved:
             return
-        with using_weights(runner, saved[0]) as checkpoint:
+        with using_weights(runner, saved) as checkpoint:
             self._use(1.0)
             full = self._score_with_all_cells(runner, checkpoint.meta["iter"])
             score = state_of(runner).score = self._choose(runner, full)
@@ -155,7 +155,7 @@ class DetailSearchHook(Hook):
         if self.router:
             checkpoint.state[STORED_SHARE] = self.router.stored_share
         if is_main_process():
-            save_content(checkpoint.content, saved[0])
+            save_content(checkpoint.content, saved)
         barrier()
 
     def _is_too_slow(self, seconds: float) -> bool:

@@ -8,7 +8,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_moe.checkpoint.locate import best_checkpoints, run_checkpoints
+from mmseg_moe.checkpoint.locate import chosen_checkpoint
 from mmseg_moe.checkpoint.stored_config import inference_config
 from mmseg_moe.datasets.analysis.groups import deal_folds, find_groups
 from mmseg_moe.datasets.io.places import place_of
@@ -37,11 +37,11 @@ class FamiliarityHook(Hook):
 
     def after_train(self, runner: Runner) -> None:
         barrier()
-        saved = best_checkpoints(runner.work_dir) or run_checkpoints(runner.work_dir)
+        saved = chosen_checkpoint(runner.work_dir)
         if saved and is_main_process():
-            with using_weights(runner, saved[0]) as checkpoint:
+            with using_weights(runner, saved) as checkpoint:
                 checkpoint.meta.update(self._measure(runner))
-            save_content(checkpoint.content, saved[0])
+            save_content(checkpoint.content, saved)
         barrier()
 
     def _measure(self, runner: Runner) -> dict:
@@ -63,7 +63,7 @@ class FamiliarityHook(Hook):
         sizes = sorted((stats.size for stats in samples), key=np.prod)
         has_one_size = max(Counter(sizes).values()) >= ONE_SIZE_SHARE * len(sizes)
         return Familiarity.fit(
-            [predictor.look_at(path) for path in folds],
+            [predictor.look_at(predictor.prepare(path)) for path in folds],
             list(folds.values()),
             size=sizes[len(sizes) // 2],
             pixel_sizes=pixel_sizes[:1] + pixel_sizes[-1:],
