@@ -27,7 +27,7 @@ def count(verdicts: Sequence[bool]) -> str:
 
 
 def mosaic(image: Image.Image) -> Image.Image:
-    return Image.fromarray(np.tile(np.atleast_3d(image), (2, 2, 1)).squeeze())
+    return Image.fromarray(np.tile(np.atleast_3d(np.asarray(image)), (2, 2, 1)).squeeze())
 
 
 def time_share(model: Predictor, image: Image.Image) -> str:
@@ -63,7 +63,7 @@ def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", nargs="+", choices=STUDIED, default=STUDIED)
     args = parser.parse_args()
-    images = {}
+    images: dict[str, list] = {}
     for name in STUDIED:
         files = sorted(
             labelled_and_new(name, args.data_root, args.work_dir)[1].glob("images/**/*.*")

@@ -15,8 +15,8 @@ def peer_spec(name: str, arch: str) -> ModelSpec:
     """``arch`` is the DINOv2 that our own plan chose."""
     if name == LINEAR:
         width = 4 * ARCHS[arch]["width"]
-        backbone = dict(arch=arch, detail_channels=None, join_blocks=True)
-        head = dict(type="FCNHead", in_channels=width, in_index=0, channels=width)
+        backbone: dict = dict(arch=arch, detail_channels=None, join_blocks=True)
+        head: dict = dict(type="FCNHead", in_channels=width, in_index=0, channels=width)
         head.update(_delete_=True, num_convs=0, concat_input=False)
         return replace(DINOV2, model=dict(backbone=backbone, decode_head=head))
     # The widths are those of MMSeg's ResNet-18 configs. At stride 8 it would take few steps.

@@ -1,12 +1,14 @@
 """``compare``: finished runs side by side, or configs that are trained for it."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine import DictAction
 from torch.utils.flop_counter import FlopCounterMode
@@ -29,6 +31,10 @@ from .arguments import load_config, running_command
 from .train_variants import train_variants
 
 RATE = "optim_wrapper.optimizer.lr"
+_READ_BY_THE_RUNNER = re.compile(
+    r"(model|optim_wrapper|param_scheduler|auto_scale_lr|total_batch"
+    r"|\w+_(dataloader|cfg|evaluator|hooks|from))\b"
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,11 @@ def _varied(trials: dict[str, dict], key: str, *values: object) -> dict[str, dic
     values = tuple(DictAction._parse_iterable(v) if isinstance(v, str) else v for v in values)
     if len(set(map(str, values))) < max(len(values), 2) or key in ("randomness.seed", "work_dir"):
         raise InputError(f"Give {key} two or more different values. For seeds, use --seeds.")
+    if not _READ_BY_THE_RUNNER.match(key):
+        raise InputError(
+            f"No run reads {key}. Name the place where its value is used, such as model.… or "
+            "train_dataloader.dataset.pipeline.…"
+        )
     varied = {}
     for name, options in trials.items():
         cfg = load_config(options["source"], cfg_options=options.get("cfg_options"))
@@ -118,7 +129,7 @@ def _varied(trials: dict[str, dict], key: str, *values: object) -> dict[str, dic
 
 def _at_best_rate(runs: dict[str, list[Path]]) -> Variant:
     tried = [Variant(name, [*map(read_run, folders)]) for name, folders in runs.items()]
-    best = max(tried, key=lambda variant: variant.values("mIoU").mean())
+    best = max(tried, key=lambda variant: np.nan_to_num(variant.values("mIoU").mean()))
     if len(tried) > 1:
         scores = ", ".join(f"{v.name.split()[-1]}: {v.values('mIoU').mean():.2f}" for v in tried)
         best.notes.append(f"{best.name}: These images also chose its rate, from {scores}.")

@@ -16,7 +16,9 @@ from mmseg_moe.deploy.publish import mmseg_config
 from mmseg_moe.engine.hooks import ExpertReportHook
 from mmseg_moe.engine.run_state import state_of
 from mmseg_moe.engine.runner import build_runner
-from mmseg_moe.inference.load_model import load_model
+from mmseg_moe.inference.familiarity import Familiarity
+from mmseg_moe.inference.load_model import ExportedSegmentor, load_model
+from mmseg_moe.inference.scaling import may_be_rescaled
 from mmseg_moe.inference.settings import ByClass, Settings
 from mmseg_moe.utils import InputError, say
 from mmseg_moe.utils.config import dataset_configs
@@ -80,16 +82,18 @@ def test(
     options: dict = {"tta": tta, "experts": experts, "voc_server": voc_server}
     settings = Settings(detail, threshold, min_area, scale)
     with running_command():
-        graph = None
-        if locate_checkpoint(model).suffix.lower() == ".onnx":
-            if tta or out or show_dir or show or experts or voc_server:
-                raise InputError("An ONNX file is only scored. For masks, use `predict`.")
-            graph = _describe_graph(locate_checkpoint(model))
-        cfg, index = _test_config(args, graph or model)
-        if graph:
-            return _test_graph(cfg, graph, index, settings)
+        path = locate_checkpoint(model)
+        is_graph = path.suffix.lower() == ".onnx"
+        if is_graph and (tta or show or experts or voc_server):
+            raise InputError("An ONNX file takes no --tta, --show, --experts or --voc-server")
+        trained = _describe_graph(path) if is_graph else read_checkpoint(model)
+        cfg, index = _test_config(args, trained)
+        known = Familiarity.from_meta(trained.meta)
+        samples = index.samples if index and not (scale or tta or show or experts) else []
+        if is_graph or any(may_be_rescaled(known, s.sample.image, s.size) for s in samples):
+            _save_predictions(cfg, out, show_dir)
+            return _test_as_predicted(cfg, trained, index, settings)
         if settings != Settings():
-            trained = read_checkpoint(model)
             pipelines = [cfg.get("test_dataloader"), cfg.get("tta_pipeline")]
             settings.apply(cfg.model, pipelines, trained.classes, trained.meta)
         if show:
@@ -101,12 +105,12 @@ def test(
 test.__test__ = False  # type: ignore[attr-defined]  # so that users' tests can import it
 
 
-def _test_config(args: RunArgs, model: PathLike | Checkpoint) -> tuple[Config, DatasetIndex | None]:
+def _test_config(args: RunArgs, model: Checkpoint) -> tuple[Config, DatasetIndex | None]:
     if not args.data:
         return configure(args), None
     index = index_folder(args.scan_folders()[0])
     require_group_names(index)
-    cfg = scoring_config(index, model if isinstance(model, Checkpoint) else read_checkpoint(model))
+    cfg = scoring_config(index, model)
     apply_cfg_options(cfg, args.cfg_options)
     cfg.work_dir = str(work_dir_for_data(args.data, args.work_dir, "_test"))
     cfg.launcher = args.launcher
@@ -121,22 +125,20 @@ def _describe_graph(path: Path) -> Checkpoint:
     return Checkpoint(str(path), path, {"meta": meta})
 
 
-def _test_graph(
-    cfg: Config, graph: Checkpoint, index: DatasetIndex | None, settings: Settings
+def _test_as_predicted(
+    cfg: Config, model: Checkpoint, index: DatasetIndex | None, settings: Settings
 ) -> dict:
-    from mmseg_moe.inference.onnx_predictor import ExportedSegmentor  # needs the [export] extra
-
-    cfg.model = {"type": ExportedSegmentor.__name__, "path": str(graph.path), **settings._asdict()}
+    cfg.model = {"type": ExportedSegmentor.__name__, "path": str(model.path), **settings._asdict()}
     cfg.load_from = None
-    steps = mmseg_config(stored_parts(graph))["test_pipeline"]
+    steps = mmseg_config(stored_parts(model))["test_pipeline"]
     reading = [step for step in steps if step["type"].startswith(("Load", "ScaleBands"))]
     pack = {"type": "PackSegInputs", "meta_keys": ("img_path", "label", "exif")}
     for dataset in dataset_configs(cfg, ("test",)):
         dataset.pipeline = [*reading, LOAD_MASK, pack]
     runner = build_runner(cfg, index=index)
-    if list(runner.test_dataloader.dataset.metainfo["classes"]) != graph.classes:
-        raise InputError(f"{graph.name} has the classes {graph.classes}, and the data has others")
-    state_of(runner).loaded = graph.path
+    if list(runner.test_dataloader.dataset.metainfo["classes"]) != model.classes:
+        raise InputError(f"{model.name} has the classes {model.classes}, and the data has others")
+    state_of(runner).loaded = model.path
     return _score(runner)
 
 
@@ -185,6 +187,13 @@ def _use_tta(cfg: Config) -> None:
     cfg.model = {**wrapper, "module": cfg.model}
 
 
+def _save_predictions(cfg: Config, out: PathLike | None, show_dir: PathLike | None) -> None:
+    if out or show_dir:
+        hook = dict(type="SavePredictionsHook", label_dir=out and str(out))
+        hook["overlay_dir"] = show_dir and str(show_dir)
+        cfg.custom_hooks = [*(cfg.get("custom_hooks") or ()), hook]
+
+
 def run_test(
     cfg: Config,
     checkpoint: str | Path,
@@ -204,13 +213,9 @@ def run_test(
         raise InputError("--experts needs labels and a single scale: drop --tta or --voc-server")
     if voc_server:
         out = _predict_for_voc_server(cfg, out, voc_server)
-    hooks = list(cfg.get("custom_hooks") or ())
-    if out or show_dir:
-        folders = {"label_dir": out and str(out), "overlay_dir": show_dir and str(show_dir)}
-        hooks.append({"type": "SavePredictionsHook", **folders})
+    _save_predictions(cfg, out, show_dir)
     if experts:
-        hooks.append({"type": "ExpertReportHook"})
-    cfg.custom_hooks = hooks
+        cfg.custom_hooks = [*(cfg.get("custom_hooks") or ()), {"type": "ExpertReportHook"}]
     if tta:
         _use_tta(cfg)
     return _score(build_test_runner(cfg, checkpoint, index))

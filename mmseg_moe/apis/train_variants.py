@@ -17,11 +17,18 @@ from mmengine import Config
 from mmengine.registry import DefaultScope
 from mmseg.registry import DATASETS
 
-from mmseg_moe.checkpoint import config_to_json, run_checkpoints
+from mmseg_moe.checkpoint import config_to_json, locate_checkpoint, run_checkpoints
 from mmseg_moe.checkpoint.stored_config import config_from_json
 from mmseg_moe.engine.hooks.stages import END_OF_STAGE_ONE, first_step_of_stage_two
-from mmseg_moe.engine.resolve import is_cross_validated
-from mmseg_moe.utils import building_from_config, cached_map, file_digest, file_stamp, text_digest
+from mmseg_moe.engine.resolve import STARTS, is_cross_validated
+from mmseg_moe.utils import (
+    building_from_config,
+    cached_map,
+    file_digest,
+    file_stamp,
+    say_notes,
+    text_digest,
+)
 from mmseg_moe.utils.config import as_list, dataset_configs, differences
 from mmseg_moe.utils.console import Progress, say
 from mmseg_moe.utils.errors import InputError
@@ -34,6 +41,7 @@ from .arguments import configure, make_args
 _GATE = re.compile(r"model\.decode_head\.(gate(\..*)?|gate_channels|adaptive)")
 _STAGE_TWO_LOSSES = ("MixtureOfExpertsLoss", "LoadBalancingLoss")
 _INCIDENTAL = re.compile(r"(data_root|num_workers|work_dir|log_level)$")
+_DIVERGED = re.compile("Try a lower learning rate|is no longer finite")
 _STAGE_TWO_ONLY = re.compile(r"param_scheduler\.restart_factor|work_dir|(test|tta)_.*")
 
 
@@ -65,6 +73,7 @@ class _Run:
     work_dir: Path
     options: dict
     baseline: "_Run | None" = None
+    has_diverged: bool = False
     ended: threading.Event = field(default_factory=threading.Event)
 
 
@@ -91,7 +100,9 @@ def _train_all(runs: list[_Run], devices: list[str]) -> None:
                 break
         device = free.get()
         try:
-            if failures or stopping.is_set():
+            lacks_start = baseline and not (baseline.work_dir / END_OF_STAGE_ONE).exists()
+            run.has_diverged = bool(lacks_start and baseline and baseline.has_diverged)
+            if failures or stopping.is_set() or run.has_diverged:
                 return
             variables = {"CUDA_VISIBLE_DEVICES": device, CORES_VARIABLE: cores}
             result = subprocess.run(
@@ -102,7 +113,8 @@ def _train_all(runs: list[_Run], devices: list[str]) -> None:
                 encoding="utf-8",
                 errors="replace",
             )
-            if result.returncode:
+            run.has_diverged = bool(result.returncode and _DIVERGED.search(result.stderr))
+            if result.returncode and not run.has_diverged:
                 failures.append(f"{run.work_dir} failed:\n{result.stderr[-2000:].strip()}")
             else:
                 progress.advance(str(run.work_dir))
@@ -152,6 +164,8 @@ def _record_settings(cfg: Config, folder: Path) -> None:
     """A finished run would be shown for what it never had, so a change is refused."""
     path = folder / "settings.json"
     digests = {**_code_digests(cfg), "version of the images or labels": _data_digest(cfg)}
+    for key in filter(cfg.get, STARTS):
+        digests[f"version of its {key}"] = file_digest(locate_checkpoint(cfg[key]))
     if path.exists() and any(map(run_checkpoints, folder.glob("seed_*"))):
         before = config_from_json(read_text(path))
         known = before.pop("digests", {})
@@ -208,4 +222,13 @@ def train_variants(
                 settings["stage_two_from"] = baseline.work_dir
             runs.setdefault(name, []).append(_Run(folder, settings, baseline))
     _train_all([run for seeded in runs.values() for run in seeded], _devices(jobs or 1))
-    return [{name: [run.work_dir for run in runs[name]] for name in names} for names in variants]
+    finished = {
+        name: [run.work_dir for run in seeded]
+        for name, seeded in runs.items()
+        if not any(run.has_diverged for run in seeded)
+    }
+    for names in variants:
+        if finished.keys().isdisjoint(names):
+            raise InputError(f"The loss of {', '.join(names)} diverged. Try a lower learning rate.")
+    say_notes(f"{name} diverged, and is left out" for name in runs if name not in finished)
+    return [{name: finished[name] for name in names if name in finished} for names in variants]

@@ -92,6 +92,10 @@ def _extended_model(old: Predictor, claims: list[int], classes: int, weights: li
         model.pop(key, None)
     for part in find_typed_dicts(model):
         part.pop("tuned_blocks", None)
+    test_cfg = model.get("test_cfg") or {}
+    for key, unset in (("thresholds", None), ("min_areas", 0)):
+        if test_cfg.get(key):
+            test_cfg[key] = [*test_cfg[key], *[unset] * (classes - len(old.classes))]
     losses = [{"type": "UpsampleCrossEntropyLoss", "class_weight": weights}]
     head = dict(type="ExtendedHead", base=model["decode_head"], expert=expert, claims=claims)
     head.update(num_classes=classes, loss_decode=losses, align_corners=old.model.align_corners)

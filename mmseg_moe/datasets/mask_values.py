@@ -81,10 +81,13 @@ class MaskValues:
         """Whether they number objects, in each image or throughout, or are a photo's own."""
         sizes = [len(values) for values in self._sets]
         count_up = np.mean([values == set(range(len(values))) for values in self._sets]) >= 0.9
-        vary = (len(set(sizes)) >= 3 and max(sizes) > 6) or min(sizes) > 24
+        has_usual_size = max(Counter(sizes).values()) > len(sizes) / 2
+        vary = (not has_usual_size and max(sizes) > 6) or min(sizes) > 24
         holders = Counter(value for values in self._sets for value in values)
         lone = [*holders.values()].count(1)
         are_unique = len(sizes) > 3 and lone > max(12, 0.9 * len(holders))
+        common = [value for value, count in holders.items() if count > 0.7 * len(sizes)]
+        are_unique |= len(holders) > 32 and len(common) < 2
         return (count_up and vary) or are_unique or max(sizes) > MAX_CLASSES_IN_A_MASK
 
     def _ambiguous(self, found: Counter, cause: str) -> InputError:
@@ -122,9 +125,12 @@ class MaskValues:
         if len(values) != len(classes):
             raise InputError(f"--mask-values has {len(values)} entries for {len(classes)} classes")
         others = sorted(set(found) - set(map(same_kind, given)))
-        values = [
-            [v for one in group for v in (others if one == REST else [one])] for group in values
-        ]
+        if others[-1:] == [255] and 254 not in found and self.mixes_255_with_objects:
+            others.pop()  # it is void, as it would be without `rest`
+        void, *values = (
+            [v for one in group for v in (others if one == REST else [one])]
+            for group in (void, *values)
+        )
         named = zip(classes, values, strict=True)
         pairs: ValueNames = [(same_kind(value), name) for name, group in named for value in group]
         pairs += [(value, None) for value in void]

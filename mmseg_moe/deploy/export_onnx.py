@@ -7,6 +7,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,10 @@ def _build(predictor: Predictor, size: Sequence[int] | None) -> Any:
     description["score_details"] = {"min_areas": predictor.min_areas}
     description.update(depth=spec.scaling and spec.scaling.kind[1], test_cfg=settings["test_cfg"])
     description.update(predictor.provenance.without_blind_folds().to_meta())
+    if predictor.familiarity and not size:  # for its pixel sizes: a graph gives no features
+        description.update(
+            replace(predictor.familiarity, features="", may_be_either=False).to_meta()
+        )
     described = {"classes": predictor.classes, "palette": predictor.palette}
     described[METADATA_KEY] = description  # type: ignore[assignment]
     for key in ("terms", "credit", "inherited_terms"):

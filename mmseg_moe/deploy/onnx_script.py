@@ -18,8 +18,10 @@ def read(path: str, bands: int, depth: str | None) -> np.ndarray:
     image: Image.Image = Image.open(path)
     is_deep = ";16" in str(image.tile) or image.mode[0] in "IF"  # type: ignore[attr-defined]
     found = "float" if image.mode == "F" else "16-bit" if is_deep else "8-bit"
-    # Pillow drops the low bytes of deep colour, and knows nothing of pixels that have no data.
-    is_lossy = (is_deep and len(image.getbands()) > 1) or 42113 in getattr(image, "tag_v2", ())
+    # Pillow drops the low bytes of deep colour, a TIFF's further bands, and its marks of no data.
+    tags = getattr(image, "tag_v2", {})
+    is_lossy = (is_deep or image.format == "JPEG2000") and len(image.getbands()) > 1
+    is_lossy |= 42113 in tags or tags.get(277, 1) > max(3, bands)
     has_pages = getattr(image, "n_frames", 1) > 1 and image.format != "MPO"
     if found != (depth or "8-bit") or is_lossy or has_pages:
         raise ValueError(
@@ -67,8 +69,9 @@ def main() -> None:
         sys.exit(f"{sys.argv[1]}: {error}")
     mask = Image.fromarray(labels)
     mask.putpalette(np.array(json.loads(metadata(session)["palette"]), np.uint8).tobytes())
-    with open(sys.argv[2], "xb") as stream:  # an existing file is not replaced
-        mask.save(stream, "PNG")
+    if Path(sys.argv[2]).exists():
+        sys.exit(f"{sys.argv[2]} exists, and is not replaced")
+    mask.save(sys.argv[2], "PNG")
     for index, name in enumerate(json.loads(metadata(session)["classes"])):
         print(f"{name}: {(labels == index).sum()} pixels")
 

@@ -80,7 +80,7 @@ class RunRecords:
     def tested(self) -> Provenance:
         if self.cfg.get("load_from"):
             return Provenance.from_meta(read_checkpoint(self.cfg.load_from).meta)
-        return Provenance.from_meta(getattr(self.runner.model, "meta", {}))  # an exported graph's
+        return Provenance.from_meta(getattr(self.runner.model, "meta", {}))  # see ExportedSegmentor
 
     def checkpoint_meta(self) -> dict:
         earlier = self.plan.earlier

@@ -59,14 +59,18 @@ def count_points(
 
     Args:
         runs: Of the labels and the prediction.
-        likeliest: The probability and the number of each pixel's likeliest class of objects.
+        likeliest: H×W×n: the probabilities and the numbers of the likeliest classes of objects.
     """
     points: dict = {None: _count(runs, void)}
     if likeliest:
         probability, guess = (part.cpu().numpy() for part in likeliest)
         for threshold in THRESHOLDS:
-            predicted = np.where(probability >= threshold, guess.astype(np.int16), void)
-            points[threshold] = _count(Runs.of(labels, predicted), void)
+            reached = np.where(probability >= threshold, guess, void)
+            points[threshold] = _count(Runs.of(labels, reached[..., 0]), void)
+            # A low threshold gives its class even the pixels at which another is likelier.
+            for label in np.unique(reached[..., 1:][reached[..., 1:] != void]).tolist():
+                alone = np.where((reached == label).any(2), label, void)
+                points[threshold][label] = _count(Runs.of(labels, alone), void)[label]
     return points
 
 

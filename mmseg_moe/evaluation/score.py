@@ -223,12 +223,13 @@ def with_recommended_areas(score: Score, scored: Sequence[ScoredImage]) -> Score
 
 
 def _image_row(image: ScoredImage, counts: np.ndarray, group: int, classes: Sequence[str]) -> dict:
+    rows = zip(classes, counts.T.tolist(), strict=True)
     return {
         "mIoU": rounded(mean_iou(counts)),
         "aAcc": rounded(100 - image.error),
         "sha256": file_digest(image.path)[:16] if os.path.isfile(image.path) else None,
         "group": group,
-        "counts": {classes[k]: counts[:, k].tolist() for k in np.flatnonzero(counts.any(0))},
+        "counts": {name: row for name, row in rows if any(row)},
     }
 
 
@@ -284,6 +285,9 @@ def score_images(
     distances = [row["HD95"] for row in score.classes.values() if row.get("HD95") is not None]
     if distances:
         score.figures["HD95"] = round(float(np.mean(distances)), 2)
+        missed = np.count_nonzero((counts[:, 2] > 0) & (counts[:, 1] == 0))
+        note = f"HD95 leaves out the {missed} case(s) in which an image's class is wholly missed."
+        score = replace(score, advice=note if missed else "")
     if selection.is_flattered:
         score = replace(score, figures={**metrics, "mIoU": round(headline, 2)})
         return score.withdrawn(score.count)

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -83,6 +83,17 @@ class Familiarity:
             BRIGHTNESS_MARGIN * float(np.quantile([look.brightness for look in looks], 0.03)),
             SHARPNESS_MARGIN * float(np.quantile([look.sharpness for look in looks], 0.03)),
             **sizes,  # type: ignore[arg-type]
+        )
+
+    def with_images_of(self, other: "Familiarity") -> "Familiarity":
+        """Return limits that pass the images of both, with the sizes of this one."""
+        codes = base64.b64decode(self.features) + base64.b64decode(other.features)
+        return replace(
+            self,
+            features=base64.b64encode(codes).decode(),
+            max_distance=max(self.max_distance, other.max_distance),
+            min_brightness=min(self.min_brightness, other.min_brightness),
+            min_sharpness=min(self.min_sharpness, other.min_sharpness),
         )
 
     @classmethod

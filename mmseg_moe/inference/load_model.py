@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from mmengine import ConfigDict, DefaultScope
 from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
+from mmengine.model import BaseModel, revert_sync_batchnorm
+from mmengine.structures import PixelData
 from mmseg.registry import DATASETS, MODELS
 from torch.overrides import TorchFunctionMode
 
@@ -23,6 +24,7 @@ from mmseg_moe.checkpoint.stored_config import (
     stored_config,
 )
 from mmseg_moe.datasets.problems import DataProblem
+from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.evaluation.score import Score
 from mmseg_moe.models import MediatedClassifier
 from mmseg_moe.utils import InputError, Output, find_cause, first_line, show, track
@@ -165,3 +167,22 @@ def load_model(
     if threshold or min_area or predictor.detail != Score.from_meta(meta).detail:
         meta.pop("scores", None)  # they were of other settings
     return predictor
+
+
+@MODELS.register_module()
+class ExportedSegmentor(BaseModel):
+    """A stored model as ``predict`` runs it, in the place of a test config's model."""
+
+    def __init__(self, path: str, **settings: Any) -> None:
+        super().__init__()
+        self.predictor = load_model(path, exact=True, **settings)
+        self.meta = self.predictor.meta
+
+    def forward(self, inputs: torch.Tensor, data_samples: list, mode: str = "predict") -> list:
+        for sample in data_samples:
+            labels = self.predictor(read_aligned(sample.img_path, sample.label, sample.exif))
+            sample.pred_sem_seg = PixelData(data=torch.from_numpy(labels)[None].long())
+        return data_samples
+
+    def test_step(self, data: dict) -> list:
+        return self.forward(data["inputs"], data["data_samples"])

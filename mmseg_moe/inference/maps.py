@@ -7,7 +7,7 @@ import numpy as np
 
 from mmseg_moe.datasets.io.masks import IGNORE_INDEX, PREDICTED
 from mmseg_moe.datasets.io.places import EQUAL_AREA, Place, signed_area
-from mmseg_moe.datasets.mask_decoder import background_of
+from mmseg_moe.datasets.mask_decoder import is_background
 from mmseg_moe.utils import Output
 from mmseg_moe.visualization.label_maps import Palette, colour_table
 
@@ -38,7 +38,7 @@ def write_geojson(labels: np.ndarray, classes: Sequence[str], place: Place, outp
     from rasterio.features import shapes
     from rasterio.warp import transform_geom
 
-    is_object = (labels < len(classes)) & (labels != background_of(classes))
+    is_object = np.isin(labels, [k for k, name in enumerate(classes) if not is_background(name)])
     features = []
     for outline, label in shapes(labels, is_object, transform=place.transform):
         geometry = transform_geom(place.crs, "EPSG:4326", outline, precision=9)

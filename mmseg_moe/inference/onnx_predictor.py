@@ -9,14 +9,10 @@ from typing import Any
 
 import torch
 from mmengine import DefaultScope
-from mmengine.model import BaseModel
-from mmengine.structures import PixelData
-from mmseg.registry import MODELS
 from torch import Tensor
 
 from mmseg_moe.checkpoint.stored_config import config_from_json, safe_inference_config
 from mmseg_moe.datasets.problems import DataProblem
-from mmseg_moe.datasets.samples import read_aligned
 from mmseg_moe.ops import banded_logits as bands
 from mmseg_moe.ops.sliding_windows import SlidingWindows
 from mmseg_moe.utils import InputError, first_line
@@ -118,22 +114,3 @@ def load_onnx(path: Path, settings: Settings) -> Model:
         raise
     except Exception as error:  # protobuf and ONNX Runtime have errors of their own
         raise InputError(f"{path} cannot be used as a model: {first_line(error)}") from error
-
-
-@MODELS.register_module()
-class ExportedSegmentor(BaseModel):
-    """An ONNX file in the place of a test config's model, so that it is scored like any other."""
-
-    def __init__(self, path: str, **settings: Any) -> None:
-        super().__init__()
-        self.predictor = load_onnx(Path(path), Settings(**settings))
-        self.meta = self.predictor.meta
-
-    def forward(self, inputs: Tensor, data_samples: list, mode: str = "predict") -> list:
-        for sample in data_samples:  # the graph does its own resizing
-            labels = self.predictor(read_aligned(sample.img_path, sample.label, sample.exif))
-            sample.pred_sem_seg = PixelData(data=torch.from_numpy(labels)[None].long())
-        return data_samples
-
-    def test_step(self, data: dict) -> list:
-        return self.forward(data["inputs"], data["data_samples"])

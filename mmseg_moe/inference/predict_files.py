@@ -60,7 +60,7 @@ def _outputs(
     if place:
         paths["map"] = out / "masks" / f"{stem}.tif"
     if "geojson" in kinds and not (place and place.pixel_size):
-        raise InputError(f"--polygons geojson needs a coordinate system, and {file} names none")
+        raise InputError(f"--polygons geojson needs a place on Earth, and {file} gives none")
     outputs = {kind: predictor.label_file(path, source) for kind, path in paths.items()}
     return outputs | {kind: Output(paths[kind], source) for kind in PICTURES if kind in paths}
 

@@ -237,7 +237,7 @@ class Predictor(BasePredictor):
         dtype = torch.uint8 if len(self.classes) <= 256 else torch.int32
         labels = bands.labels([logits], threshold, self.model.test_cfg, dtype)
         unfamiliar = NOT_CHECKED
-        if self.familiarity and self.input:
+        if self.familiarity and self.input and logits.features:
             look = Look.of(item.pixels, item.raster.pixels.shape, logits.features)
             unfamiliar = self.familiarity.objection(look)
         probabilities = torch.cat(every, 1).numpy() if every else None

@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -51,6 +51,17 @@ def _by_pixel_size(raster: Raster, tiles: Scaling, size: float, trained: float) 
     require_within_limits(f"{raster.name}, brought from {size:.2g} m to {trained:.2g} m", pixels)
     note = f"have pixels of {size:.2g} m, and are resampled to the model's {trained:.2g} m"
     return Scaling(replace(tiles.input, sizings=(rule,)), tiles.windows, note)
+
+
+def may_be_rescaled(known: Familiarity | None, path: str, size: Sequence[int]) -> bool:
+    """Whether ``choose_scaling`` may depart from the model's own pipeline, for this image."""
+    if known is None:
+        return False
+    place = known.pixel_sizes and place_of(path)
+    if place and place.pixel_size:
+        low, high = known.pixel_sizes
+        return not low / SAME_PIXEL_SIZE < place.pixel_size < high * SAME_PIXEL_SIZE
+    return known.may_be_either and math.prod(size) >= MUCH_LARGER * math.prod(known.size)
 
 
 def choose_scaling(

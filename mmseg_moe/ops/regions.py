@@ -65,8 +65,9 @@ def without_small_regions(labels: np.ndarray, test_cfg: Mapping) -> np.ndarray:
     areas = np.bincount(regions, runs.lengths)[regions]
     is_small = areas < np.array(test_cfg["min_areas"])[values]
     if test_cfg.get("background") is not None:
+        was_background = values == test_cfg["background"]
         values[is_small] = test_cfg["background"]
-        is_small[:] = False
+        is_small &= was_background
     pairs = np.hstack([runs.touching, runs.touching[::-1]])
     pairs = pairs[:, np.argsort(areas[pairs[1]], kind="stable")]  # the largest is written last
     while (borders := is_small[pairs[0]] & ~is_small[pairs[1]]).any():

@@ -142,7 +142,8 @@ def test_a_varied_setting_is_shown_at_its_best_rate(scenes, capsys):
     cfg = tiny_config("data", "unused", 4)
     del cfg.default_hooks["report"]
     Path("one.py").write_text(cfg.pretty_text)
-    line = "compare one.py --vary model.decode_head.channels 4 6 --rates 1e-2 1e-9 --work-dir runs"
+    line = "compare one.py --vary model.decode_head.channels 4 6 --rates 1e-2 1e-9 1e30"
+    line += " --work-dir runs"
     assert cli(line) == 0
     for row, channels in zip(read_csv("runs/comparison.csv"), (4, 6), strict=True):
         tried = Path("runs").glob(f"*channels={channels}*/seed_0/metrics.json")
@@ -156,7 +157,9 @@ def test_a_varied_setting_is_shown_at_its_best_rate(scenes, capsys):
     assert "another version of the images or labels" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("values", ["model.nothing.k 1 2", "model.decode_head.channels 4 4"])
+@pytest.mark.parametrize(
+    "values", ["model.nothing.k 1 2", "class_weight 1 2", "model.decode_head.channels 4 4"]
+)
 def test_a_bad_vary_is_refused_before_any_run(values):
     assert cli(f"compare moe_spnet/r18_camvid --vary {values} --work-dir runs") == 1
     assert not Path("runs").exists()

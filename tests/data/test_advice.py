@@ -72,8 +72,10 @@ def test_a_colour_that_is_painted_on_the_photo(capsys):
     [
         ("{}.csv", "image,mask\n", "images/{0}.png,masks/{0}.png\n"),
         ("{}.csv", "\ufeffid;name\r\n", '7;"{0}"\r\n'),
+        ("{}.csv", ",id,code\n", "0,{0}," + 200_000 * "7" + "\n"),
         ("ImageSets/{}.txt", "", "{0}\n"),
     ],
+    ids=range(4),
 )
 def test_split_lists_are_read(name, header, row):
     block_folder(all=5)
@@ -82,3 +84,20 @@ def test_split_lists_are_read(name, header, row):
         text = header + "".join(row.format(f"all{number}") for number in numbers)
         Path("data", name.format(split)).write_bytes(text.encode())
     assert [s.sample.name[-1] for s in scanned().splits["val"]] == ["3", "4"]
+
+
+def test_a_leftover_image_does_not_take_another_patients_mask():
+    for seed, name in enumerate(["a/1", "a/2", "a/3"]):
+        save(f"data/images/{name}.png", blocks(seed)[0])
+        save(f"data/masks/{name}.png", blocks(seed)[1])
+    save("data/images/patient1/7.png", blocks(7)[0])
+    save("data/masks/patient2/7.png", blocks(8)[1])
+    assert len(scanned().samples) == 3
+
+
+@pytest.mark.parametrize("masks", ["../train_masks", "../annotations/training"])
+def test_the_masks_folder_may_be_named_like_a_split(masks):
+    for seed in range(3):
+        save(f"data/{seed}.png", blocks(seed)[0])
+        save(f"data/{masks}/{seed}.png", blocks(seed)[1])
+    assert len(scanned(masks=masks).samples) == 3

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+from PIL import Image
 from rasterio import Affine
 from support import blocks, cli, save
 
@@ -70,6 +71,17 @@ def test_labels_must_lie_on_their_image_and_a_pixel_size_settles_the_scale(capsy
     fine = write_map("fine.tif", blocks(0, 224)[0], TWO_METRES * Affine.scale(0.5))
     assert load_model("run").prepare(fine).pixels.shape[:2] == (112, 112)
 
+    write_map("fine/images/a.tif", blocks(77, 224)[0], TWO_METRES * Affine.scale(0.5))
+    write_map("fine/masks/a.tif", blocks(77, 224)[1], TWO_METRES * Affine.scale(0.5))
+    assert cli("test fine run --out tested") == 0
+    predicted = load_model("run", exact=True)("fine/images/a.tif")
+    np.testing.assert_array_equal(Image.open("tested/a.png"), predicted)
+
     write_map("data/masks/0.tif", blocks(0)[1], TWO_METRES * Affine.translation(9, 0))
     assert cli("check data") == 1
     assert "0.tif: its place on the map is not its image's" in capsys.readouterr().out
+
+
+def test_a_place_that_is_not_on_earth_has_no_pixel_size():
+    assert Place(TWO_METRES, UTM, []).pixel_size == pytest.approx(2, rel=1e-3)
+    assert Place(TWO_METRES, rasterio.CRS.from_epsg(4326), []).pixel_size is None

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy import ndimage
-from support import cli, run
+from support import block_folder, cli, run
 
 from mmseg_moe import load_model
 from mmseg_moe.evaluation.operating_points import count_points, operating_points, recommended_area
@@ -115,3 +116,21 @@ def test_a_bad_value_is_refused_before_any_work(flags, planned, capsys):
     assert cli(f"predict {flags} --out out", planned / "run", planned / "data/images") == 1
     assert flags.split()[0] in capsys.readouterr().err
     assert not Path("out").exists()
+
+
+def test_a_low_threshold_counts_where_another_class_is_likelier():
+    labels = np.zeros((8, 8), int)
+    likeliest = [torch.tensor(pair).expand(8, 8, 2) for pair in ((0.35, 0.2), (1, 2))]
+    counts = count_points(labels, Runs.of(labels, labels), likeliest, 3)
+    points = [point for point in operating_points([counts], CLASSES, 2) if point["min_area"] == 1]
+    assert [point["threshold"] for point in points if point["false"]] == [0.1]
+
+
+def test_an_extended_model_keeps_the_operating_point_and_the_limits(planned):
+    block_folder("more", classes=("background", "red", "green", "blue"), train=4, val=2)
+    assert cli("publish", planned / "run", "--out", "old", *SETTINGS) == 0
+    assert cli("extend old more --max-iters 2 --work-dir grown") == 0
+    old, grown = load_model("old"), load_model("grown")
+    assert grown.model.test_cfg.thresholds == [None, 0.9, None, None]
+    assert grown.familiarity.min_brightness <= old.familiarity.min_brightness
+    assert len(grown.familiarity.features) > len(old.familiarity.features)

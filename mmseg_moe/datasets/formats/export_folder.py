@@ -113,7 +113,8 @@ class ExportFolder:
 
     def is_named_mask(self, name: str) -> bool:
         """Whether it lies in the folder of ``--masks``."""
-        return bool(self.mask_folder) and f"/{self.mask_folder}/" in f"/{normalize_path(name)}"
+        place = f"/{normalize_path(name)}".find(f"/{self.mask_folder}/")
+        return place == 0 or (place > 0 and not os.path.isdir(self.path(self.mask_folder)))
 
     def digest(self, name: str) -> str:
         """Of a label file's content, however it is laid out."""

@@ -17,6 +17,7 @@ from .split_names import IMAGE_WORDS, MASK_WORDS, SPLITS, words
 JPEG_SUFFIXES = (".jpg", ".jpeg")
 MAX_PATTERNS = 24  # of each side, the commonest first
 PROBED_FILES = 4
+ANY_SPLIT = "/"  # no folder has this name
 # Other renderings of the same labels.
 _RENDERINGS = re.compile("colou?r|instance|object|vis|viz|overlay|preview|panoptic|watershed")
 # Under images/ or masks/, these name a subset.
@@ -166,25 +167,26 @@ def _find_masks(folder: ExportFolder) -> list[str]:
 
 
 def _by_pattern(
-    folder: ExportFolder, names: Sequence[str], one_sided: set[str]
+    folder: ExportFolder, names: Sequence[str], ignored: set[str]
 ) -> dict[_Pattern, dict[_Key, list[str]]]:
-    """The subfolders in ``one_sided`` are no part of a key."""
+    """The subfolders in ``ignored`` are no part of a key, and with ``ANY_SPLIT`` nor are splits."""
     patterns: dict[_Pattern, dict[_Key, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in names:
         _, role, split, subfolders = _place(folder, name)
-        role = role or next((part for part in subfolders if part in one_sided), "")
-        subfolders = tuple(part for part in subfolders if part not in one_sided)
+        split = None if ANY_SPLIT in ignored else split
+        role = role or next((part for part in subfolders if part in ignored), "")
+        subfolders = tuple(part for part in subfolders if part not in ignored)
         for prefix, core, suffix in _name_parts(name):
             patterns[_Pattern(role, prefix, suffix)][_Key(split, subfolders, core)].append(name)
     return dict(sorted(patterns.items(), key=lambda item: -len(item[1]))[:MAX_PATTERNS])
 
 
 def _pairings(
-    folder: ExportFolder, images: list[str], masks: list[str], one_sided: set[str]
+    folder: ExportFolder, images: list[str], masks: list[str], ignored: set[str]
 ) -> list[_Pairing]:
     pairings = []
-    mask_patterns = _by_pattern(folder, masks, one_sided)
-    for image_pattern, by_image in _by_pattern(folder, images, one_sided).items():
+    mask_patterns = _by_pattern(folder, masks, ignored)
+    for image_pattern, by_image in _by_pattern(folder, images, ignored).items():
         for mask_pattern, by_mask in mask_patterns.items():
             pairs = {key: (by_image[key], by_mask[key]) for key in by_image if key in by_mask}
             if pairs and mask_pattern.suffix.endswith(folder.mask_suffix):
@@ -214,18 +216,20 @@ def _refuse_rival(folder: ExportFolder, best: _Pairing, rival: _Pairing) -> None
         )
 
 
+def _subfolders(folder: ExportFolder, names: Sequence[str]) -> set[str]:
+    return {part for name in names for part in _place(folder, name).subfolders}
+
+
 def _best_pairs(
     folder: ExportFolder, images: list[str], masks: list[str]
 ) -> dict[_Key, tuple[list[str], list[str]]]:
     """The pairs under the naming rule that gives the most."""
-    pairings = _pairings(folder, images, masks, set())
-    if not pairings:  # the masks' tree may mirror the images' below folders of its own, or be flat
-        ours, theirs = (
-            {part for name in names for part in _place(folder, name).subfolders}
-            for names in (images, masks)
-        )
-        pairings = _pairings(folder, images, masks, ours ^ theirs)
-        pairings = pairings or _pairings(folder, images, masks, ours | theirs)
+    ours, theirs = (_subfolders(folder, names) for names in (images, masks))
+    # The masks' tree may mirror the images' below folders of its own, or be flat.
+    trials = [set(), ours ^ theirs, ours | theirs]
+    if folder.mask_folder:
+        trials += [ignored | {ANY_SPLIT} for ignored in trials]
+    pairings = next(filter(None, (_pairings(folder, images, masks, t) for t in trials)), [])
     if not pairings:
         return {}
     pairings.sort(key=lambda one: (one.is_rendering, -len(one.pairs), one.word_ranks))
@@ -249,6 +253,17 @@ def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundS
     paired: set[tuple[str | None, str]] = set()
     pairs = _best_pairs(folder, images, masks)
     usual = {_affix(names[0], key.core) for key, sides in pairs.items() for names in sides}
+    one_sided = {
+        part
+        for own_images, own_masks in pairs.values()
+        for part in _subfolders(folder, own_images) ^ _subfolders(folder, own_masks)
+    }
+
+    def are_in_like_folders(sides: tuple[list[str], list[str]]) -> bool:
+        """``patient1/7.jpg`` is not labelled by ``patient2/7.png``."""
+        ours, theirs = (_subfolders(folder, names) - one_sided for names in sides)
+        return ours <= theirs or theirs <= ours
+
     while pairs:
         taken: set[str] = set()
         for key, (own_images, own_masks) in pairs.items():
@@ -262,7 +277,8 @@ def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundS
             else:
                 image = own_images[0]
                 label = MaskFile(folder.path(own_masks[0]))
-                found.samples.append(Sample(stem(image), folder.path(image), label, key.split))
+                split = folder.split_of(image)
+                found.samples.append(Sample(stem(image), folder.path(image), label, split))
         images = [name for name in images if name not in taken]
         masks = [name for name in masks if name not in taken]
         # What is left may lie in other folders, or differ by another word such as "mask".
@@ -270,6 +286,7 @@ def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundS
             key: sides
             for key, sides in _best_pairs(folder, images, masks).items()
             if (key.split, key.core) not in paired
+            and are_in_like_folders(sides)
             and all(map(_is_role_word, {_affix(names[0], key.core) for names in sides} - usual))
         }
 
@@ -289,7 +306,8 @@ def pair_up(folder: ExportFolder, images: list[str], masks: list[str]) -> FoundS
 
 def read(folder: ExportFolder) -> FoundSamples | None:
     if folder.mask_folder:
-        images = [name for name in folder.images if not _place(folder, name).is_mask]
+        others = [name for name in folder.images if not folder.is_named_mask(name)]
+        images = [name for name in others if not _place(folder, name).is_mask] or others
         return pair_up(folder, images, list(filter(folder.is_named_mask, folder.images)))
     masks = _find_masks(folder)
     if not masks:

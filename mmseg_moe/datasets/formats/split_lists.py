@@ -4,6 +4,7 @@ import csv
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import dropwhile, zip_longest
 
 from ..io.file_listing import IMAGE_SUFFIXES, normalize_path
 from ..problems import DataProblem, note_about
@@ -11,6 +12,7 @@ from ..samples import FoundSamples
 from .export_folder import ExportFolder, basename, parents, path_endings, stem
 from .split_names import SPLITS
 
+MAX_LINE = 10_000
 LIST_FOLDERS = ("imagesets/segmentation", "splits", "imagesets")
 
 
@@ -30,17 +32,36 @@ def _find_lists(folder: ExportFolder) -> dict[str, str]:
     return {split: lists[split] for split in ("train", "val", "test") if split in lists}
 
 
-def _spellings(line: str, is_table: bool) -> list[str]:
+def _cells(line: str) -> list[str]:
+    line = line[:MAX_LINE]  # a table may go on with a whole mask's code
+    row = next(csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True))
+    return [cell.strip() for cell in row]
+
+
+def _spellings(line: str) -> list[str]:
     """A line may hold another machine's path, an extension, or a mask's path after the image's."""
     spellings = []
-    cells = next(csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True))
-    cells.sort(key=lambda cell: (not cell.lower().endswith(IMAGE_SUFFIXES), cell.isdecimal()))
-    for text in (line, line.split()[0], *map(str.strip, cells))[2 * is_table :]:
+    for text in (line, line.split()[0], *_cells(line)):
         name = normalize_path(text).strip('"')
         if name.lower().endswith(IMAGE_SUFFIXES):
             name = os.path.splitext(name)[0]
         spellings += path_endings(name)
     return spellings
+
+
+def _column_of_names(lines: list[str], known: set[str]) -> list[str]:
+    """Return the column that names the most images, less its title. pandas' index has no title."""
+
+    def names_an_image(cell: str) -> bool:
+        return bool(cell) and not known.isdisjoint(_spellings(cell))
+
+    def merit(column: Sequence[str]) -> tuple:
+        named = [*filter(names_an_image, column)]
+        is_index = column[0].lower() in ("", "index", "unnamed: 0")
+        return not is_index and len(named), not "".join(named).isdecimal()
+
+    column: Sequence = max(zip_longest(*map(_cells, lines), fillvalue=""), key=merit, default=[""])
+    return list(filter(None, dropwhile(lambda cell: not names_an_image(cell), column)))
 
 
 def apply_split_lists(
@@ -67,17 +88,18 @@ def apply_split_lists(
         folder.used.add(folder.path(name))
         unknown = []
         repeated = []
-        is_table = name.lower().endswith(".csv")
         lines = [line.strip() for line in folder.text(name).splitlines() if line.strip(" \t,;")]
+        if name.lower().endswith(".csv"):
+            lines = _column_of_names(lines, image_stems)
         for line in lines:
-            spellings = _spellings(line, is_table)
+            spellings = _spellings(line)
             matches = next((by_ending[text] for text in spellings if text in by_ending), [])
             matches = [index for index in matches if samples[index].split == split] or matches
             if len(matches) > 1:
                 cause = f"{line!r} may be {samples[matches[0]].name} or {samples[matches[1]].name}"
                 found.problems.append(DataProblem(folder.path(name), cause, "Give its folder too"))
             elif not matches and image_stems.isdisjoint(spellings) and split != "test":
-                unknown += [] if is_table and line is lines[0] else [line[:80]]  # or a header
+                unknown.append(line[:80])
             elif matches and listed.setdefault(matches[0], split) != split:
                 repeated.append(line)
         found.notes += note_about(unknown, f"line(s) of {folder.path(name)} name no image")
@@ -86,7 +108,9 @@ def apply_split_lists(
 
     has_own_splits = len({sample.split for sample in samples}) > 1
     listed_formats = {formats[index] for index in listed}
-    lists_are_whole = "train" in listed.values()
+    # A competition's train.csv may list only some images, and its test.csv none with labels.
+    may_be_partial = lists.get("train", "").lower().endswith(".csv") and len({*listed.values()}) < 2
+    lists_are_whole = "train" in listed.values() and not may_be_partial
     found.samples = []
     passed_over = []
     for index, sample in enumerate(samples):

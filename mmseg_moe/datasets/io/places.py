@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmseg_moe.datasets.problems import DataProblem, reporting_unreadable
-from mmseg_moe.utils import read_text
+from mmseg_moe.utils import InputError, read_text
 
 from .images import orientation_of
 from .raster import upright
@@ -59,16 +59,23 @@ class Place:
 
     def corners(self, height: float, width: float, crs: Any = None) -> np.ndarray:
         """4×2, around that many pixels from the first, and in ``crs`` if both are known."""
+        from rasterio._err import CPLE_BaseError
         from rasterio.warp import transform
 
         corners = self.transform * np.array([[0, width, width, 0], [0, 0, height, height]])
-        return np.array(transform(self.crs, crs, *corners) if self.crs and crs else corners).T
+        if not (self.crs and crs) or self.crs == crs:
+            return np.array(corners).T
+        try:
+            return np.array(transform(self.crs, crs, *corners)).T
+        except CPLE_BaseError:  # such as metres that are said to be degrees
+            return np.full((4, 2), np.nan)
 
     @property
     def pixel_size(self) -> float | None:
         """In metres on the ground."""
         is_on_earth = self.crs and (self.crs.is_projected or self.crs.is_geographic)
-        return abs(signed_area(self.corners(1, 1, EQUAL_AREA))) ** 0.5 if is_on_earth else None
+        area = abs(signed_area(self.corners(1, 1, EQUAL_AREA))) if is_on_earth else 0
+        return area**0.5 if 0 < area < np.inf else None
 
 
 def place_of(path: str | Path) -> Place | None:
@@ -77,8 +84,9 @@ def place_of(path: str | Path) -> Place | None:
     try:
         import rasterio
     except ImportError as error:
-        remedy = "Run: pip install rasterio, which is the [maps] extra"
-        raise DataProblem(path, "its place on the map needs rasterio", remedy) from error
+        raise InputError(
+            f"{path} lies on a map, which needs the [maps] extra. Run: pip install rasterio"
+        ) from error
     errors = (OSError, ValueError, rasterio.errors.RasterioError)
     with reporting_unreadable(path, errors), rasterio.Env(), warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)

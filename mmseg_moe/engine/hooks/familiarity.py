@@ -13,6 +13,7 @@ from mmseg_moe.checkpoint.stored_config import inference_config
 from mmseg_moe.datasets.analysis.groups import deal_folds, find_groups
 from mmseg_moe.datasets.io.places import place_of
 from mmseg_moe.datasets.labelled_folder import evenly_spaced
+from mmseg_moe.evaluation.score import Score
 from mmseg_moe.evaluation.selection import index_of, samples_of
 
 from ..run_state import read_once, unwrap_model, using_weights
@@ -41,6 +42,10 @@ class FamiliarityHook(Hook):
         if saved and is_main_process():
             with using_weights(runner, saved) as checkpoint:
                 checkpoint.meta.update(self._measure(runner))
+            if runner.cfg.get("grow_from") and "score_details" in checkpoint.meta:
+                details = checkpoint.meta["score_details"]
+                of_old_classes = Score.from_meta(runner.records.parent.meta).min_areas
+                details["min_areas"] = {**(of_old_classes or {}), **(details["min_areas"] or {})}
             save_content(checkpoint.content, saved)
         barrier()
 
@@ -58,14 +63,20 @@ class FamiliarityHook(Hook):
             return {}
         index = index_of(checked)
         folds = deal_folds(samples, find_groups(samples, index.group_names if index else {}), 0, {})
-        places = filter(None, map(place_of, folds))
+        keeps_scale = not any(rule.area for rule in predictor.input.sizings)
+        places = filter(None, map(place_of, folds if keeps_scale else ()))
         pixel_sizes = sorted(filter(None, (place.pixel_size for place in places)))
         sizes = sorted((stats.size for stats in samples), key=np.prod)
         has_one_size = max(Counter(sizes).values()) >= ONE_SIZE_SHARE * len(sizes)
-        return Familiarity.fit(
+        known = Familiarity.fit(
             [predictor.look_at(predictor.prepare(path)) for path in folds],
             list(folds.values()),
             size=sizes[len(sizes) // 2],
             pixel_sizes=pixel_sizes[:1] + pixel_sizes[-1:],
             may_be_either=has_one_size and not (self.knows_scale or pixel_sizes),
-        ).to_meta()
+        )
+        if not runner.cfg.get("grow_from"):
+            return known.to_meta()
+        # Limits from the new classes' images alone would flag the old ones'.
+        before = Familiarity.from_meta(runner.records.parent.meta)
+        return before.with_images_of(known).to_meta() if before else {}

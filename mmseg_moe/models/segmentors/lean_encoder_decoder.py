@@ -216,8 +216,14 @@ class LeanEncoderDecoder(EncoderDecoder):
         likeliest: list = []
         first = rows.watched(views[0], LOSS_STRIDE, sampled.append)
         is_object = sample.get("is_object")
+
+        def keep_likeliest(probabilities: Tensor) -> None:
+            of_objects = probabilities * is_object.to(probabilities)
+            best = of_objects.topk(min(3, int(is_object.sum())), 2)
+            likeliest.append((best.values, best.indices.short()))
+
         if is_object is not None:
-            first = rows.watched(first, 1, lambda p: likeliest.append((p * is_object.to(p)).max(2)))
+            first = rows.watched(first, 1, keep_likeliest)
         labels = rows.labels([first, *views[1:]], self.decode_head.threshold, self.test_cfg)
         sample.pred_sem_seg = PixelData(data=labels[None])
         sample.sampled_probabilities = torch.cat(sampled)
