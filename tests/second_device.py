@@ -3,6 +3,7 @@
 What a real device refuses is refused here too: mixing devices, numpy, and on Apple's, float64.
 """
 
+import threading
 from types import SimpleNamespace
 
 import mmengine.device.utils
@@ -108,4 +109,12 @@ def pretend(kind, monkeypatch):
     monkeypatch.setattr(cuda_graph, "record", lambda function: function)
     monkeypatch.setattr(cuda_graph, "_cpu_random_state", bytes)
     monkeypatch.setattr("mmseg_moe.ops.cross_entropy._triton_works", bool)
+    monkeypatch.setattr("mmseg_moe.engine.loader_defaults.available_cores", lambda: 1)  # no pinning
+    run = threading.Thread.run
+
+    def run_on_device(thread):  # a mode holds only in the thread that entered it
+        with SecondDevice(kind):
+            run(thread)
+
+    monkeypatch.setattr(threading.Thread, "run", run_on_device)
     return SecondDevice(kind)
