@@ -91,6 +91,8 @@ class ScoringEvaluator(Evaluator):
 
     def ask_for_thresholds(self, batch: dict) -> None:
         """Have the model give what the report needs to try thresholds, which takes time."""
+        if getattr(self.dataset, "METAINFO", {}).get("classes"):  # a public benchmark does without
+            return
         classes = self.dataset.metainfo.get("classes") or ()
         is_object = [label != background_of(classes) for label in range(len(classes))]
         for sample in batch["data_samples"]:

@@ -237,7 +237,7 @@ class MediatedClassifier(BaseModel):
             total = 0 * self.experts[-1].score.bias.sum()  # a batch may hold only old classes
             for index in range(self.frozen_experts, len(self.experts)):
                 own = owners == index
-                if (own).any():
+                if own.any():
                     has_enough = int(own.sum()) >= FEWEST_FOR_BATCH_NORM
                     self.experts[index].use_batch_statistics(self.training and has_enough)
                     logits = self.experts[index](shared[own])
