@@ -38,6 +38,7 @@ MAX_EPOCHS = 600
 MIN_STEPS = 20
 LOOP_SECONDS = 0.012  # for each step: hooks, the scheduler and cutting crops
 READ_SECONDS_PER_MEGAPIXEL = 0.025
+THRESHOLD_SECONDS_PER_MEGAPIXEL = 0.6  # for the report's operating points
 # On a GPU: starting CUDA, recording the graph, and saving a large tuned model.
 GPU_START_SECONDS = 25
 GPU_LOOP_SECONDS = 0.001  # Python works while the GPU does
@@ -158,7 +159,8 @@ def _validation_seconds(work: Workload, scale: Scale, speed: Speed, validations:
         passes = 1
     predicting = passes * speed.predicting(pixels)
     predicting += (validations - passes) * speed.predicting_again(pixels)
-    return (predicting + validations * scoring) / get_world_size()
+    thresholds = THRESHOLD_SECONDS_PER_MEGAPIXEL * min(pixels / 1e6, _megapixels(work.val))
+    return (predicting + validations * scoring + thresholds) / get_world_size()
 
 
 def _allocate_validation(

@@ -53,24 +53,30 @@ def _count(runs: Runs, void: int) -> dict[int, np.ndarray]:
 
 
 def count_points(
-    labels: np.ndarray, runs: Runs, likeliest: Sequence[Tensor] | None, void: int
+    labels: np.ndarray, runs: Runs, likeliest: Sequence[Tensor] | None, void: int, stride: int = 1
 ) -> dict:
     """Return one image's counts by threshold, where ``None`` is the prediction as it is.
 
     Args:
         runs: Of the labels and the prediction.
-        likeliest: H×W×n: the probabilities and the numbers of the likeliest classes of objects.
+        likeliest: h×w×n: the probabilities and the numbers of the likeliest classes of objects.
+        stride: The rows and columns from one of those to the next.
     """
+
+    def count(predicted: np.ndarray) -> dict[int, np.ndarray]:
+        sampled = Runs.of(labels[::stride, ::stride], predicted)
+        return _count(sampled._replace(lengths=sampled.lengths * stride**2), void)
+
     points: dict = {None: _count(runs, void)}
     if likeliest:
-        probability, guess = (part.cpu().numpy() for part in likeliest)
+        probability, guess = (part.permute(2, 0, 1).cpu().numpy().copy() for part in likeliest)
         for threshold in THRESHOLDS:
             reached = np.where(probability >= threshold, guess, void)
-            points[threshold] = _count(Runs.of(labels, reached[..., 0]), void)
+            points[threshold] = count(reached[0])
             # A low threshold gives its class even the pixels at which another is likelier.
-            for label in np.unique(reached[..., 1:][reached[..., 1:] != void]).tolist():
-                alone = np.where((reached == label).any(2), label, void)
-                points[threshold][label] = _count(Runs.of(labels, alone), void)[label]
+            for label in np.unique(reached[1:][reached[1:] != void]).tolist():
+                alone = np.where((reached == label).any(0), label, void)
+                points[threshold][label] = count(alone)[label]
     return points
 
 

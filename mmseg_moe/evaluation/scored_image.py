@@ -115,6 +115,7 @@ class ScoredImage(NamedTuple):
         small[small == classes] = max(IGNORE_INDEX, classes)
         confusion = np.stack([*np.divmod(pairs, classes), counts[pairs]], 1)
         packed = zlib.compress(small.astype(np.uint16).tobytes(), 1)
+        likeliest = sample.get("likeliest_object")
         return cls(
             path=full_path(sample.img_path),
             confusion=confusion,
@@ -123,7 +124,7 @@ class ScoredImage(NamedTuple):
             full_size=tuple(labels.shape),
             labelled=find_regions(runs, 0, classes, labels.shape[1]),
             predicted=find_regions(runs, 1, classes, labels.shape[1]),
-            points=count_points(labels, runs, sample.get("likeliest_object"), classes),
+            points=count_points(labels, runs, likeliest, classes, sample.get("object_stride", 1)),
             distances=hausdorff_distances(labels, guesses, classes) if is_test else {},
             loss=_cross_entropy(sample, labels[::LOSS_STRIDE, ::LOSS_STRIDE], classes),
         )

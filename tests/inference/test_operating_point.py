@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from scipy import ndimage
-from support import block_folder, cli, run
+from support import block_folder, blocks, cli, run, save
 
 from mmseg_moe import load_model
 from mmseg_moe.evaluation.operating_points import count_points, operating_points, recommended_area
@@ -134,3 +134,13 @@ def test_an_extended_model_keeps_the_operating_point_and_the_limits(planned):
     assert grown.model.test_cfg.thresholds == [None, 0.9, None, None]
     assert grown.familiarity.min_brightness <= old.familiarity.min_brightness
     assert len(grown.familiarity.features) > len(old.familiarity.features)
+
+
+def test_thresholds_on_a_large_image_count_its_own_pixels(planned):
+    for kind, pixels in zip(("images", "masks"), blocks(99, 896), strict=True):
+        save(f"large/{kind}/a.png", pixels)
+    assert cli("test large", planned / "run", "--scale", "photos") == 0
+    metrics = json.loads(Path("work_dirs/large_test/metrics.json").read_text())
+    points = metrics["classes"]["red"]["operating_points"]
+    found = {p["threshold"]: p["found"] for p in points if p["min_area"] == 2**15}
+    assert found[0.3] == found[None] > 0

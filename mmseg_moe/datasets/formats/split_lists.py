@@ -91,6 +91,8 @@ def apply_split_lists(
         lines = [line.strip() for line in folder.text(name).splitlines() if line.strip(" \t,;")]
         if name.lower().endswith(".csv"):
             lines = _column_of_names(lines, image_stems)
+        if not lines and split != "test":
+            found.notes.append(f"{folder.path(name)} names no image")
         for line in lines:
             spellings = _spellings(line)
             matches = next((by_ending[text] for text in spellings if text in by_ending), [])

@@ -126,6 +126,8 @@ class DetailSearchHook(Hook):
 
     def _choose(self, runner: Runner, full: Score) -> Score:
         """Set the share. Return its score, which is also the last that the evaluator has made."""
+        evaluator = runner.val_loop and runner.val_loop.evaluator
+        in_full = evaluator and evaluator.scored
         share = harmless = self._search(runner, full)
         full_seconds = self._seconds(1.0)
         seconds = self._seconds(share) if share < 1 else full_seconds
@@ -134,9 +136,10 @@ class DetailSearchHook(Hook):
                 seconds, share = min((seconds, share), (self._seconds(lower), lower))
         self._use(share)
         score = full
-        if runner.val_loop:
-            is_current = share == harmless < 1 or not self.shares
-            score = runner.val_loop.evaluator.score if is_current else self._score(runner, share)
+        if evaluator and share == 1:
+            evaluator.score, evaluator.scored = full, in_full
+        elif evaluator:
+            score = evaluator.score if share == harmless else self._score(runner, share)
         points = cost(full, score) if full.headline else math.nan
         speed = self._describe(seconds, full_seconds, points)
         return replace(score, detail=self.predictor.detail, speed=speed)

@@ -62,7 +62,7 @@ def split_by_ancestor(is_a: str | Path, classes: Sequence[str], ancestor: str) -
     pending = [ancestor]
     while pending:
         node = pending.pop()
-        if (node) not in below:
+        if node not in below:
             below.add(node)
             pending += children.get(node, [])
     groups = {

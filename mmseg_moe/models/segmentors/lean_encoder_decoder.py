@@ -223,7 +223,9 @@ class LeanEncoderDecoder(EncoderDecoder):
             likeliest.append((best.values, best.indices.short()))
 
         if is_object is not None:
-            first = rows.watched(first, 1, keep_likeliest)
+            # Thresholds are tried at about the model's own resolution, however large the image.
+            sample.object_stride = max(1, round(first.height / sample.get("img_shape", first)[0]))
+            first = rows.watched(first, sample.object_stride, keep_likeliest)
         labels = rows.labels([first, *views[1:]], self.decode_head.threshold, self.test_cfg)
         sample.pred_sem_seg = PixelData(data=labels[None])
         sample.sampled_probabilities = torch.cat(sampled)
