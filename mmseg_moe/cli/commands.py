@@ -64,7 +64,8 @@ def _show_result(result: TrainResult) -> None:
         rows.append(("Scores", f"{describe_figures(score.figures)}  on {score.scored_on}"))
     if score.interval:
         low, high = score.interval
-        rows.append(("Interval", f"{low} to {high}, at 95 %, over {score.groups} groups of images"))
+        span = f"{score.headline} {low} to {high}, at 95 %"
+        rows.append(("Interval", f"{span}, over {score.groups} groups of images"))
     rows += [("", sentence) for sentence in score.sentences()]
     rows.append(("Model", str(result.model)))
     if result.report:

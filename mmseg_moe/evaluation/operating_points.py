@@ -123,6 +123,6 @@ def describe_areas(classes: dict[str, dict], min_areas: dict[str, int]) -> str:
     false, found, images = totals[0] - totals[1]
     return (
         f"On these images, --min-area auto would remove {false} of {totals[0, 0]} false regions. "
-        f"It would miss {found} of the {totals[0, 1]} that are found, and a class in {images} "
-        "more image(s)."
+        f"It would lose {found} of the {totals[0, 1]} true regions that are found. In {images} "
+        "more case(s), an image's class would be missed altogether."
     )

@@ -17,6 +17,7 @@ from .selection import Selection
 
 RESAMPLES = 1000
 OUT_OF_FOLD = "the training images, each by a model that never saw it"
+OTHER_SETTINGS = "no images, with these settings"
 _DETAILS = ("groups", "interval", "unmeasured", "caveats", "detail", "speed", "min_areas", "advice")
 _ADVICE = "For one, run `mmseg-moe test` on labelled images that are new to it."
 
@@ -124,10 +125,20 @@ class Score:
         scored_on = "all the data" if self.scored_on == OUT_OF_FOLD else self.scored_on
         return Score(figures, scored_on, caveats=[caveat], left_out=self.left_out)
 
+    def with_other_settings(self, detail: float) -> "Score":
+        """Return what is known of the model once its detail or its operating point has changed."""
+        caveat = (
+            "It has not been scored with this detail and operating point, which `mmseg-moe test` "
+            f"does. With those of its run, it has {self.headline} "
+            f"{self.figures[str(self.headline)]:.2f} on {self.scored_on}."
+        )
+        kept: dict = dict(caveats=[caveat, *self.caveats], detail=detail, min_areas=self.min_areas)
+        return Score({"mIoU": math.nan}, OTHER_SETTINGS, **kept)
+
     def sentences(self) -> list[str]:
         """Return all that must be said wherever the figures are shown."""
         sentences = []
-        if self.headline is None:
+        if self.headline is None and self.scored_on != OTHER_SETTINGS:
             sentences.append(f"This model has no honest score. {_ADVICE}")
         elif self.headline == "agreement":
             sentences.append(

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -151,7 +152,8 @@ def load_model(
             parts["model"].update(type="LeanEncoderDecoder", keep_logits=False)
         settings.apply(parts["model"], parts["test_pipeline"], dataset_meta["classes"], meta)
         try:
-            with _WithoutRandomWeights():
+            with _WithoutRandomWeights(), warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)  # MMSeg's advice on training
                 model = revert_sync_batchnorm(MODELS.build(ConfigDict(parts["model"])))
         except (RuntimeError, ImportError, TypeError, KeyError) as error:
             cause = find_cause(error) or first_line(error)
@@ -164,8 +166,9 @@ def load_model(
         predictor = Model(model.to(where).eval(), parts, dataset_meta, meta)
     predictor.fast &= not exact
     predictor.path = path
-    if threshold or min_area or predictor.detail != Score.from_meta(meta).detail:
-        meta.pop("scores", None)  # they were of other settings
+    score = Score.from_meta(meta)
+    if score.headline and (threshold or min_area or predictor.detail != score.detail):
+        meta.update(score.with_other_settings(predictor.detail).to_meta())
     return predictor
 
 

@@ -20,7 +20,7 @@ from .settings import set_scale
 
 MUCH_LARGER = 3.5  # in area
 SAME_PIXEL_SIZE = 1.25
-CLEARLY_NEARER = 0.8
+CLEARLY_NEARER = 0.9
 NOTES = {
     "tiles": "keep their scale, as scenes made of tiles. --scale photos would shrink them",
     "photos": "are shrunk whole, as photos. --scale tiles would keep their scale",
@@ -95,6 +95,5 @@ def choose_scaling(
         pixels = scalings[scale].input.prepare(views[scale])
         return known.distance(look(Prepared(views[scale], pixels, usual.windows)))
 
-    far = distance(planned)
-    is_other = far > known.max_distance and distance(other) < CLEARLY_NEARER * far
+    is_other = distance(other) < CLEARLY_NEARER * distance(planned)
     return scalings[other if is_other else planned]

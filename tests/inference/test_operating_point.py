@@ -78,6 +78,7 @@ def test_every_interface_agrees(planned):
     assert cli("predict", model, photo, "--out", "out", "--exact", *SETTINGS) == 0
     assert cli("test", planned / "data", model, "--out", "tested", *SETTINGS) == 0
     assert cli("publish", model, "--out", "published", *SETTINGS) == 0
+    assert "With those of its run, it has mIoU" in Path("published/README.md").read_text()
     assert cli("export published --out model.onnx") == 0
     run(sys.executable, "model.py", photo, "script.png", PYTHONPATH=".")
     masks = [*map(Image.open, ("out/masks/val0.png", "tested/val0.png", "script.png"))]

@@ -176,5 +176,5 @@ class DetailSearchHook(Hook):
             if math.isfinite(points):
                 text += f" That changes the score by {-points:+.2f}, on the images that chose it."
         elif self.router:
-            text += " It looks closely at all of each image: less was not shown to be as good."
+            text += " It looks closely at all of each image, since no smaller share proved as good."
         return text
