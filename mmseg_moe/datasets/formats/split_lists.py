@@ -60,7 +60,8 @@ def _column_of_names(lines: list[str], known: set[str]) -> list[str]:
         is_index = column[0].lower() in ("", "index", "unnamed: 0")
         return not is_index and len(named), not "".join(named).isdecimal()
 
-    column: Sequence = max(zip_longest(*map(_cells, lines), fillvalue=""), key=merit, default=[""])
+    columns: list = [*zip_longest(*map(_cells, lines), fillvalue="")]
+    column: Sequence[str] = max(columns, key=merit, default=[""])
     return list(filter(None, dropwhile(lambda cell: not names_an_image(cell), column)))
 
 
