@@ -62,7 +62,7 @@ def _column_of_names(lines: list[str], known: set[str]) -> list[str]:
 
     columns: list = [*zip_longest(*map(_cells, lines), fillvalue="")]
     column: Sequence[str] = max(columns, key=merit, default=[""])
-    return list(filter(None, dropwhile(lambda cell: not names_an_image(cell), column)))
+    return [cell for cell in dropwhile(lambda cell: not names_an_image(cell), column) if cell]
 
 
 def apply_split_lists(
