@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-import mmseg_moe.inference.onnx_predictor  # noqa: F401  (this registers every part, before MMSeg)
+import mmseg_moe.inference.load_model  # noqa: F401  (this registers every part, before MMSeg)
 from mmseg_moe_entry.parser import make_parser
 
 # isort: split
@@ -27,7 +27,7 @@ SECTIONS = {
     "PARAM_SCHEDULERS": "Schedulers",
     "WEIGHT_INITIALIZERS": "Initialisers",
 }
-GIVEN_BY_THE_RUNNER = ("self", "runner", "dataloader", "optimizer", "params")
+NOT_SET_IN_A_CONFIG = ("self", "runner", "dataloader", "optimizer", "params", "block")
 
 
 def _spelling(action: argparse.Action) -> str:
@@ -84,7 +84,7 @@ def _arguments(kind: type) -> str:
     arguments = ""
     for name, parameter in inspect.signature(vars(kind)["__init__"]).parameters.items():
         is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if not is_variadic and name not in GIVEN_BY_THE_RUNNER:
+        if not is_variadic and name not in NOT_SET_IN_A_CONFIG:
             default = "..." if parameter.default is parameter.empty else repr(parameter.default)
             arguments += f", {name}={default}"
     return arguments

@@ -68,7 +68,7 @@ def test_the_share_is_stored_and_the_headline_is_scored_with_it(vit, tunes, monk
     assert cli("publish run --out same") == cli("publish run --out other --detail 0") == 0
     assert [load_model(name).detail for name in ("same", "other")] == [0.2, 0]
     assert f"mIoU {metrics['mIoU']:.2f}" in Path("same/README.md").read_text()
-    assert "mIoU" not in Path("other/README.md").read_text()
+    assert "has not been scored with this detail" in Path("other/README.md").read_text()
     assert cli("test data run --detail 0.5 --work-dir half") == 0
     assert json.loads(Path("half/metrics.json").read_text())["detail"] == 0.5
     assert cli("predict run --explain --out out", PHOTO) == 0
